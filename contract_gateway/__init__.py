@@ -1,0 +1,1 @@
+"""A runtime gateway between a learned policy and a real arm."""

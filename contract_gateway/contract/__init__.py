@@ -1,0 +1,1 @@
+"""What the robot publishes, what a consumer declares, and how they agree."""

@@ -1,0 +1,47 @@
+"""What each party says about itself before anything moves."""
+
+from typing import Literal
+
+import msgspec
+
+from safety_gate.events import Driver
+
+CONTRACT_VERSION = 1
+
+Units = Literal["degrees", "normalized", "radians"]
+Size = tuple[int, int]  # width, height
+
+
+class Schema(msgspec.Struct, frozen=True):
+    """What a robot offers, or what a gate was fitted for."""
+
+    joints: tuple[str, ...]
+    rate: float
+    units: Units | None  # None: never stated, which is enough for replay but not for an arm
+    cameras: dict[str, Size] = {}
+    calibration: dict[str, dict[str, int]] = {}  # LeRobot's calibration by joint, where there is one
+    version: int = CONTRACT_VERSION
+
+
+class Statistics(msgspec.Struct, frozen=True):
+    """Per-joint mean and spread of the measured positions in some training data."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Declaration(msgspec.Struct, frozen=True):
+    """What a consumer reads and how it acts. `schema.cameras` are the cameras that it reads.
+
+    Datasets and checkpoints do not store units. A consumer that leaves them None takes the gate's, and must then
+    show by its `statistics` that it was trained on data like the gate's.
+    """
+
+    name: str
+    driver: Driver
+    schema: Schema
+    optional: tuple[str, ...] = ()  # cameras that it can act without
+    dropped: tuple[str, ...] = ()  # cameras that it knowingly ignores
+    max_age: dict[str, float] = {}  # by channel, where it needs fresher data than the robot's limit
+    history: int = 1  # consecutive ticks per observation
+    statistics: Statistics | None = None

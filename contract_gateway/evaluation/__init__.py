@@ -1,0 +1,1 @@
+"""Replay, fault injection and reports."""

@@ -1,0 +1,1 @@
+"""The ZeroMQ link between the gateway and its consumer."""

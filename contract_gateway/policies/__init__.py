@@ -1,0 +1,1 @@
+"""Policies, and the loop that runs one against a gateway."""

@@ -1,0 +1,1 @@
+"""Files: LeRobot datasets, bags and the gate file."""

@@ -1,0 +1,1 @@
+"""Thin rclpy shells: messages in, one call, messages out."""

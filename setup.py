@@ -1,0 +1,54 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+# The wheels are for machines without ROS. Never install them beside a sourced ROS.
+ROS = [
+    "ros-rclpy[fastrtps]>=7.1.6,<10",
+    "ros-diagnostic-msgs",
+    "ros-sensor-msgs",
+    "ros-std-msgs",
+    "ros-std-srvs",
+    "ros-trajectory-msgs",
+]
+
+setup(
+    name="contract_gateway",
+    version="0.1.0",
+    description="A runtime gateway between a learned policy and a real SO-101 arm",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=["contract_gateway*", "safety_gate*"]),
+    package_data={"": ["py.typed", "*.html", "*.css", "*.js"], "contract_gateway": ["configs/*"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/contract_gateway"]),
+        ("share/contract_gateway", ["package.xml"]),
+        ("share/contract_gateway/launch", glob("launch/*.launch.py")),
+        ("share/contract_gateway/config", glob("config/*")),
+    ],
+    install_requires=[
+        "av>=15",
+        "jinja2>=3.1",
+        "mcap>=1.2",
+        "msgspec>=0.19",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.10",
+        "pyarrow>=15",
+        "pyyaml>=6",
+        "pyzmq>=25",
+        "rich>=13",
+        "rosbags>=0.10",
+        "safetensors>=0.4.3",
+        "scipy>=1.11",
+        "typer>=0.15",
+    ],
+    extras_require={
+        "ros": ROS,
+        "sim": ["mujoco>=3.2,<4"],
+        "arm": ["rustypot>=1.16,<2"],
+        "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
+        "test": ["hypothesis", "msgpack", "pytest"],
+        "dev": ["import-linter", "mypy", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["contract-gateway = contract_gateway.cli.main:main"]},
+)

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public recordings, which is not part of the project."""
+    folder = Path(os.environ.get("CONTRACT_GATEWAY_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set CONTRACT_GATEWAY_DATA to the folder of public recordings")
+    return folder
