@@ -1,4 +1,4 @@
-from glob import glob
+from pathlib import Path
 
 from setuptools import find_packages, setup
 
@@ -23,8 +23,8 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/contract_gateway"]),
         ("share/contract_gateway", ["package.xml"]),
-        ("share/contract_gateway/launch", glob("launch/*.launch.py")),
-        ("share/contract_gateway/config", glob("config/*")),
+        ("share/contract_gateway/launch", [str(path) for path in Path("launch").glob("*.launch.py")]),
+        ("share/contract_gateway/config", [str(path) for path in Path("config").iterdir()]),
     ],
     install_requires=[
         "av>=15",
