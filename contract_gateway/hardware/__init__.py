@@ -1,0 +1,1 @@
+"""The SO-101's servos and its cameras, without ROS."""
