@@ -1,0 +1,180 @@
+"""Sets the limits of all scorers together, so that a stated share of good episodes sees a block."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import msgspec
+import numpy as np
+
+from safety_gate.errors import Refusal
+from safety_gate.layout import Floats, Layout
+from safety_gate.scorers.base import Scorer
+from safety_gate.scorers.compound import Compound
+from safety_gate.steps import Episode
+
+DEFAULT_RATE = 0.05
+FOLDS = 5  # bounded, so that the time is linear in the episodes
+MARGIN = 1.1  # the next run is on another day, and the worst good episode must itself pass
+FURTHEST = 2.0  # standard deviations past its own worst episode that the other checks can push a check's limit
+
+
+class Calibration(msgspec.Struct, frozen=True):
+    """The gate holds when a scorer's level, divided by its scale, reaches the threshold."""
+
+    scales: dict[str, float]
+    threshold: float
+    false_block_rate: float  # the share of good episodes expected to see a block, at most
+    episodes: int  # how many it was calibrated on
+    holds_per_hour: float  # the same rate, for episodes of that length run back to back
+
+
+def calibrate(
+    layout: Layout,
+    scorer_types: Sequence[type[Scorer]],
+    episodes: Sequence[Episode],
+    calibrate_on: Sequence[Episode] = (),
+    false_block_rate: float | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> tuple[list[Scorer], Calibration]:
+    """Fit the scorers on `episodes`, and calibrate them on `calibrate_on` or else, cross-fitted, on `episodes`.
+
+    `progress` is called with the fits done and the fits in all.
+    """
+    runs = calibrate_on or episodes
+    if not episodes:
+        raise Refusal("There are no episodes to fit on. Give at least 2.")
+    rate = _supported_rate(false_block_rate, len(runs))
+    _check(layout, episodes, "Episode")
+    _check(layout, calibrate_on, "Calibration episode")
+    names = [kind.name for kind in scorer_types]
+    if len(set(names)) < len(names):
+        raise Refusal(f"Two scorers have the same name among {', '.join(names)}. Rename or remove one.")
+
+    scorers, peaks = [], []
+    fits = 1 if calibrate_on else 1 + min(FOLDS, len(episodes))
+    for number, kind in enumerate(scorer_types):
+
+        def report(done: int, before: int = number * fits) -> None:
+            if progress:
+                progress(before + done, len(scorer_types) * fits)
+
+        arrays = kind.fit(layout, episodes)
+        report(1 if arrays is not None else fits)
+        if arrays is None:
+            continue
+        scorer = kind(layout, arrays)
+        judges = [scorer] * len(runs) if calibrate_on else _cross_fit(scorer, episodes, report)
+        scorers.append(scorer)
+        peaks.append(np.array([_peaks(*pair, at) for at, pair in enumerate(zip(judges, runs, strict=True))]))
+    if not scorers:
+        raise Refusal("No scorer can be fitted on these episodes. Add one that reads states and actions.")
+
+    widths = [block.shape[1] for block in peaks]
+    floors = np.repeat([float(isinstance(scorer, Compound)) for scorer in scorers], widths)
+    limits = np.split(joint_limits(np.concatenate(peaks, axis=1), floors, rate), np.cumsum(widths)[:-1])
+    scales = {}
+    for at, (scorer, own) in enumerate(zip(scorers, limits, strict=True)):
+        if isinstance(scorer, Compound):
+            scorers[at] = scorer.with_limits(own[np.unique(scorer.checks, return_inverse=True)[1]])
+        scales[scorer.name] = 1.0 if isinstance(scorer, Compound) else float(own[0])
+    hours = sum(len(run.states) for run in runs) / layout.rate / 3600
+    return scorers, Calibration(scales, MARGIN, rate, len(runs), rate * len(runs) / hours)
+
+
+def levels(scorer: Scorer, scores: Floats) -> Floats:
+    """(T,) what the gate compares, for (T, parts) scores: the lowest of the last `patience` largest columns."""
+    largest = scores.max(axis=1)
+    lowest: Floats = largest.copy()
+    for back in range(1, scorer.patience):
+        lowest[back:] = np.minimum(lowest[back:], largest[:-back])
+    return lowest
+
+
+def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
+    """(K,) limits, none under its floor, of which a new episode passes any with a chance of about `rate`.
+
+    `peaks` is (episodes, K). Each check is put in units of its own spread, and the conformal order statistic is taken
+    of an episode's worst check. So checks share one budget of false blocks, and none sets the units of another.
+    """
+    count = len(peaks)
+    rank = min(count, math.ceil((count + 1) * (1 - rate) - 1e-9)) - 1
+    trimmed = np.minimum(peaks, np.sort(peaks, axis=0)[rank])  # episodes that will be blocked anyway widen nothing
+    centre = trimmed.mean(axis=0)
+    spread = np.maximum(trimmed.std(axis=0, ddof=1), 1e-3 * peaks.max(axis=0, initial=1e-9))
+    unusual = np.where(peaks > floors, np.maximum((peaks - centre) / spread, 0.0), 0.0)
+    # An episode is part of the centre and spread that it is measured by, and a new one is not. This is how far out a
+    # new one must lie to look as unusual once it is counted in.
+    room = np.maximum(1 - (count + 1) * unusual**2 / count**2, 1e-9)
+    afresh = np.where(peaks > trimmed, unusual, unusual * (count + 1) / count * np.sqrt((count - 1) / count / room))
+
+    limits = np.empty(len(floors))
+    for check, own in enumerate(peaks.T):
+        others = centre[check] + spread[check] * np.delete(afresh, check, axis=1).max(axis=1, initial=0.0)
+        bars = np.maximum(own, np.minimum(others, own.max() + FURTHEST * spread[check]))
+        limits[check] = np.sort(bars)[rank]
+    # A score that is zero on every good episode tells nothing of its units, so it is taken at face value.
+    return np.where(peaks.any(axis=0), np.maximum(limits, floors), 1.0)
+
+
+def _cross_fit(scorer: Scorer, episodes: Sequence[Episode], report: Callable[[int], None]) -> list[Scorer]:
+    """For each episode, a scorer of this kind that was fitted without it."""
+    folds = min(FOLDS, len(episodes))
+    judges = []
+    for fold in range(folds):
+        arrays = scorer.fit(scorer.layout, [episode for at, episode in enumerate(episodes) if at % folds != fold])
+        # None means that only this fold has what the scorer reads, so no other fit can judge it.
+        judges.append(scorer if arrays is None else type(scorer)(scorer.layout, arrays))
+        report(2 + fold)
+    return [judges[at % folds] for at in range(len(episodes))]
+
+
+def _peaks(scorer: Scorer, episode: Episode, number: int) -> Floats:
+    """The highest level that each of a scorer's checks reaches in an episode."""
+    scores = np.asarray(scorer.score(episode.as_steps()), dtype=np.float64)
+    shape = (len(episode.states), len(scorer.parts))
+    if scores.shape != shape:
+        raise Refusal(f"Scorer {scorer.name} gave scores of shape {scores.shape}, not {shape}. Fix or remove it.")
+    bad = np.argwhere(~np.isfinite(scores) | (scores < 0))
+    if len(bad):
+        raise Refusal(
+            f"Scorer {scorer.name} gave {scores[tuple(bad[0])]} at step {bad[0, 0]} of episode {number}, "
+            "where a score is finite and zero or more. Fix or remove it."
+        )
+    if isinstance(scorer, Compound):
+        return np.array([scores[:, scorer.checks == check].max() for check in np.unique(scorer.checks)])
+    return np.array([levels(scorer, scores).max()])
+
+
+def _supported_rate(requested: float | None, count: int) -> float:
+    if requested is not None and not 0 < requested < 1:
+        raise Refusal(f"The false block rate is {requested}. Give a share between 0 and 1, such as {DEFAULT_RATE}.")
+    if count < 2:
+        raise Refusal(f"Calibration needs at least 2 episodes and has {count}. With 19, about 5% of good runs block.")
+    lowest = 1 / (count + 1)
+    if requested is None:
+        return max(DEFAULT_RATE, lowest)
+    if requested < lowest - 1e-12:
+        raise Refusal(
+            f"A false block rate of {requested:g} needs at least {np.ceil(1 / requested - 1 - 1e-9):.0f} episodes, and "
+            f"there are {count}. Record more, or ask for {math.ceil(lowest * 1e4) / 1e4:g} or more."
+        )
+    return requested
+
+
+def _check(layout: Layout, episodes: Sequence[Episode], label: str) -> None:
+    for number, episode in enumerate(episodes):
+        shape = (len(episode.states), len(layout.joints))
+        where = f"{label} {number} (counting those given from 0)"
+        if not shape[0] or episode.states.shape != shape or episode.actions.shape != shape:
+            raise Refusal(
+                f"{where} has states of shape {episode.states.shape} and actions of shape {episode.actions.shape}, "
+                f"where both need one or more rows of {shape[1]} joints. Leave it out."
+            )
+        for what, rows in (("state", episode.states), ("action", episode.actions)):
+            bad = np.argwhere(~(np.abs(rows) < 1e9))  # NaN fails too; no joint's position is that large in any units
+            if len(bad):
+                step, joint = bad[0]
+                raise Refusal(
+                    f"{where} has {rows[step, joint]} as the {what} of {layout.joints[joint]} at step {step}. "
+                    "Leave that episode out."
+                )
