@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from safety_gate.errors import Refusal
+from safety_gate.layout import is_gripper
 
 Calibration = dict[str, dict[str, int]]
 
@@ -52,15 +53,16 @@ def midpoint(servo: dict[str, int]) -> float:
     return (servo["range_min"] + servo["range_max"]) / 2
 
 
-def ranges(calibration: Calibration) -> dict[str, tuple[float, float]]:
-    """Radians at the two ends of each joint's calibrated range: (low, high), or (high, low) for drive mode 1.
+def ranges(calibration: Calibration, units: str | None = "degrees") -> dict[str, tuple[float, float]]:
+    """Radians at the ends of each joint's calibrated range: (low, high), or (high, low) where `units` run backwards.
 
-    In LeRobot, drive mode 1 reverses -100..100 and the gripper's 0..100, but not degrees.
+    In LeRobot, drive mode 1 reverses the gripper's 0..100 and the "normalized" -100..100, but not degrees.
     """
     ends = {}
     for joint, servo in calibration.items():
         half = (servo["range_max"] - midpoint(servo)) * RADIANS_PER_TICK
-        ends[joint] = (half, -half) if servo["drive_mode"] else (-half, half)
+        backwards = servo["drive_mode"] and (units == "normalized" or is_gripper(joint))
+        ends[joint] = (half, -half) if backwards else (-half, half)
     return ends
 
 
