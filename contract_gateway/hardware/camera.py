@@ -126,7 +126,7 @@ class _Video:
         if due != self._next or due % self._length == 0:
             self.capture.set(cv2.CAP_PROP_POS_FRAMES, due % self._length)
         if not self._path.exists() or not self.capture.grab():
-            raise Refusal(f"The video {self._path} is gone or damaged. Put a whole one in its place.")
+            raise Refusal(f"The video {self._path} is gone or cannot be decoded. Give a whole MJPEG or H.264 file.")
         self._next = due + 1
         captured = self._start + due / self._rate
         time.sleep(max(0.0, captured - time.monotonic()))

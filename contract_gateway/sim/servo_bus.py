@@ -104,7 +104,7 @@ class ServoBus:
     def goals(self) -> Floats:
         """(6,) radians: the goal registers, as written."""
         with self.lock:
-            return (np.array([servo["goal"] for servo in self.servos.values()]) - CENTRE) * RADIANS_PER_TICK
+            return np.array([(servo["goal"] - CENTRE) * RADIANS_PER_TICK for servo in self.servos.values()])
 
     @property
     def torque(self) -> list[bool]:
