@@ -21,9 +21,9 @@ MOST_DEMONSTRATIONS = 50  # spread through a larger dataset, since choosing cues
 STAGES = 20  # parts of the task, each with its own cues
 CHUNK = 0.8  # s
 SETTLE = 0.35  # s of ordinary motion over which a detour fades, and a new look at the scene takes over
-SLACK = 1.5  # degrees: steps of the plan that match the arm to within this are told apart by time
+SLACK = 1.2  # degrees: steps of the plan that match the arm to within this are told apart by time
 LOST = 20.0  # degrees from the plan, past which the arm must have been moved
-GRIPPER_WEIGHT = 0.3  # in those distances: a gripper stops wherever the object is
+GRIPPER_WEIGHT = 0.6  # in those distances: a gripper stops wherever the object is
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class DemonstrationPolicy(Policy):
         self._actions, self._states, _ = (part.copy() for part in np.split(aligned, [joints, 2 * joints], axis=2))
         self._scenes = aligned[..., joints:]
         self._length = aligned.shape[1]
-        cues = [slice(joints), *(slice(at, at + 2) for at in range(joints, self._scenes.shape[2], 2))]
+        # Joints are a cue only without cameras: they predict a demonstration well, but would just confirm our own aim.
+        cues = [slice(at, at + 2) for at in range(joints, self._scenes.shape[2], 2)] or [slice(joints)]
         middles = ((np.arange(STAGES) + 0.5) * self._length / STAGES).astype(int)
         self._stages = [Likeness.fit(self._scenes[:, step], cues, self._actions[:, step:]) for step in middles]
         self._spread = np.maximum(self._scenes.std(axis=(0, 1)), 5)
@@ -101,16 +102,19 @@ class DemonstrationPolicy(Policy):
 
     def _start(self, joints: Floats, scene: Floats, tick: int) -> Plan:
         """A plan from wherever the arm is, with no memory of how it came there."""
-        unlike = np.abs((self._scenes - scene) / self._spread)
+        unlike = np.square((self._scenes - scene) / self._spread).clip(max=9)
         # Joints say most about the stage. Cameras tell apart like poses, and failing that the earlier one wins.
-        cost = 3 * unlike[..., : len(joints)].sum(axis=2) + unlike[..., len(joints) :].sum(axis=2)
-        step = int((cost.min(axis=0) + np.linspace(0, 2, self._length)).argmin())
+        cost = 5 * unlike[..., : len(joints)].sum(axis=2) + unlike[..., len(joints) :].sum(axis=2)
+        step = int((cost.min(axis=0) + np.linspace(0, 1, self._length)).argmin())
+        starts = self._states[:, 0]
+        if self._state_travel[step] < 2 and (np.abs(joints - starts.mean(axis=0)) < 3 * starts.std(axis=0) + 1).all():
+            return self._blend(self._weigh(scene, 0), 0, tick, joints)  # a start pose may lie on another run's way
         for _ in range(2):
             weights = self._weigh(scene, step)
             states = np.tensordot(weights, self._states, 1)
             first = max(0, step - self._settle)
             matches = first + self._matches(states[first : step + self._settle], joints)
-            step = int(matches[len(matches) // 2]) if matches[0] else 0
+            step = int(matches[len(matches) // 2])
         return self._blend(weights, step, tick, joints)
 
     def _continue(self, plan: Plan, joints: Floats, scene: Floats, tick: int) -> Plan | None:
@@ -143,7 +147,9 @@ class DemonstrationPolicy(Policy):
     def _matches(self, states: Floats, joints: Floats) -> NDArray[np.intp]:
         """The rows of `states` that are about as near to `joints` as any."""
         gaps = np.square((states - joints) * self._importance).sum(axis=1)
-        return np.flatnonzero(gaps <= gaps.min() + SLACK**2)
+        # At speed, being a step early or late is no reason to change step.
+        strides = np.square(np.diff(states, axis=0, append=states[-1:]) * self._importance).sum(axis=1)
+        return np.flatnonzero(gaps <= gaps.min() + SLACK**2 + 2 * strides[gaps.argmin()])
 
     def _travel(self, runs: Floats) -> Floats:
         """(T,) distance that the mean of (N, T, J) runs has covered by each step, in units of SETTLE."""

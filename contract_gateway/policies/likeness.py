@@ -18,7 +18,7 @@ COLOURS = HUES + 2  # and dark, and bright
 MOST_CUES = 3
 WORTHWHILE = 0.8  # a further cue must cut the error to this share, or it is likely chance
 # Each pairs a kernel's width, in spreads of the cue, with the noise that it expects.
-WIDTHS, NOISES = np.array(list(itertools.product((1.0, 2.5, 6.0), (1e-3, 1e-2, 1e-1)))).T
+WIDTHS, NOISES = np.array(list(itertools.product((1.5, 3.5), (3e-3, 3e-2, 3e-1)))).T
 
 _ROWS, _COLUMNS = np.meshgrid(*(np.linspace(-1, 1, size) for size in THUMBNAIL[:2]), indexing="ij")
 _MOMENTS = np.stack([_COLUMNS, _ROWS, np.ones_like(_ROWS)], axis=-1).reshape(-1, 3).astype(np.float32)

@@ -1,5 +1,6 @@
 """A scripted demonstrator for the cube task. It knows where the cube is, and never moves the same way twice."""
 
+import cmath
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from safety_gate.kinematics import PAN, TIP
 from safety_gate.layout import Floats
 
 CLEARANCE = 0.011  # m between the fixed jaw and the cube, on the way down
+SAG = 0.008  # m that the gripper falls short of where it is sent
 SQUEEZE = 0.06  # rad: past where the jaw meets the cube
 OVERLAP = 0.12  # s: like a person, it starts each move before the last has ended
 TREMOR = math.radians(0.7)
@@ -25,12 +27,13 @@ def plan(world: World, seed: int) -> Floats:
         # The fixed jaw is on the arm's left, so the roll axis passes to the left of the cube's centre.
         bearing = math.atan2(place[1], place[0] - PAN[0])
         aside = CUBE / 2 + TIP[1] + CLEARANCE
-        point = np.array([place[0] - aside * math.sin(bearing), place[1] + aside * math.cos(bearing), height])
+        aim = complex(*place[:2]) + complex(SAG, aside) * cmath.rect(1, bearing)
+        point = np.array([aim.real, aim.imag, height])
         tilt = pitch - 3 * (height - 0.01)  # the wrist cannot point straight down from high up
         return np.array([*reach(point + random.normal(0, scatter, 3), tilt), roll, jaw])
 
     cube, mat = world.cube, MAT + random.normal(0, 0.005, 2) - (0, CLEARANCE)
-    low, high = 0.011, random.uniform(0.065, 0.085)
+    low, high = 0.013, random.uniform(0.065, 0.085)
     grasp, release = pose(cube, low, wide), pose(mat, low + 0.002, SQUEEZE)
     moves = [  # seconds, and where to
         (1.1, pose(cube, high, wide, 0.003)),
