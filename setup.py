@@ -29,6 +29,7 @@ setup(
     install_requires=[
         "av>=15",
         "jinja2>=3.1",
+        "lz4>=4",
         "mcap>=1.2",
         "msgspec>=0.19",
         "numpy>=1.26",
@@ -41,6 +42,7 @@ setup(
         "safetensors>=0.4.3",
         "scipy>=1.11",
         "typer>=0.15",
+        "zstandard>=0.22",
     ],
     extras_require={
         "ros": ROS,

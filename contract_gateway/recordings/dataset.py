@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Dataset:
     def episode(self, index: int, cameras: Iterable[str] = ()) -> Episode:
         """States and actions in the order of `schema.joints`, as recorded (NaN too), and the cameras' thumbnails."""
         states, actions = self._tables.vectors(index, self._entry(index))
-        picture = np.dtype((np.uint8, THUMBNAIL))
+        picture: np.dtype[Any] = np.dtype((np.uint8, THUMBNAIL))
         views = {camera: np.fromiter(self.thumbnails(index, camera), picture, len(states)) for camera in cameras}
         return Episode(np.ascontiguousarray(states[:, self._state_columns]), actions, views)
 

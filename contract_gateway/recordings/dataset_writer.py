@@ -217,7 +217,7 @@ def _arrow(values: NDArray[Any]) -> Any:
 
 
 def _summary(values: NDArray[Any]) -> Summary:
-    """LeRobot's statistics of each column. One NaN in them would turn all training data to NaN, so those are skipped."""
+    """LeRobot's statistics of each column. NaN is skipped, since it would spread to all normalised data."""
     columns = [column[np.isfinite(column)] for column in values.reshape(len(values), -1).T.astype(np.float64)]
     columns = [column if column.size else np.zeros(1) for column in columns]
     summary: Summary = {name: [float(getattr(c, name)()) for c in columns] for name in ("min", "max", "mean", "std")}

@@ -13,7 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from contract_gateway.contract.images import thumbnail
 from contract_gateway.recordings.files import absence, reading
 from safety_gate.errors import Refusal
-from safety_gate.layout import THUMBNAIL, Pixels
+from safety_gate.layout import THUMBNAIL, Floats, Pixels
 
 ROWS, COLUMNS, _ = THUMBNAIL
 WAY_ON = "Fetch it again, or leave it out with --episodes, --cameras a,b or --cameras none."
@@ -62,7 +62,7 @@ class Clip:
 
 
 def mark_changes(views: Iterable[tuple[Pixels, list[Pixels]]]) -> Iterator[tuple[Pixels, bool]]:
-    """(thumbnail, changed) for each (thumbnail, full planes). Planes are compared only when the thumbnails are equal."""
+    """(thumbnail, changed) for each (thumbnail, full planes). Planes are compared only if the thumbnails match."""
     last: bytes | None = None
     before: list[Pixels] = []
     for small, planes in views:
@@ -77,9 +77,10 @@ def defect(path: Path) -> str | None:
         return reason
     try:
         with _open(path) as container:
-            return None if container.streams.video else "without a video stream"
+            streams = len(container.streams.video)
     except av.FFmpegError:
         return "damaged or cut off"
+    return None if streams else "without a video stream"
 
 
 def _open(path: Path) -> av.container.InputContainer:
@@ -122,10 +123,10 @@ def _view(frame: av.VideoFrame, converter: VideoReformatter) -> tuple[Pixels, li
     return cast(Pixels, cv2.convertScaleAbs(np.maximum(cv2.transform(means, YUV_TO_RGB), 0))), planes
 
 
-def _block_means(plane: Pixels) -> cv2.typing.MatLike:
+def _block_means(plane: Pixels) -> Floats:
     # OpenCV's area filter is vectorised for a factor of two only, so a summed-area table does the rest.
     half = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     tall, wide = half.shape[0] // ROWS, half.shape[1] // COLUMNS
     corners = cv2.integral(half)[::tall, ::wide]
     strips = corners[1:] - corners[:-1]
-    return (strips[:, 1:] - strips[:, :-1]) / (tall * wide)
+    return cast(Floats, (strips[:, 1:] - strips[:, :-1]) / (tall * wide))
