@@ -71,10 +71,10 @@ def _known(kind: str) -> str:
 def _build(kind: str, message: Any) -> Any:
     if not isinstance(message, Mapping):
         return message
-    fields = dict(_store().fielddefs[kind][1])
+    fields: dict[str, Any] = dict(_store().fielddefs[kind][1])
     if unknown := message.keys() - fields.keys():
         raise Refusal(f"{kind} has no {', '.join(sorted(unknown))}, only {', '.join(fields)}.")
-    return _store().types[kind](**{name: _field(*field, message.get(name)) for name, field in fields.items()})
+    return _store().types[kind](**{name: _field(node, of, message.get(name)) for name, (node, of) in fields.items()})
 
 
 def _field(node: Nodetype, detail: Any, value: Any) -> Any:
