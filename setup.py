@@ -52,5 +52,8 @@ setup(
         "test": ["hypothesis", "msgpack", "pytest"],
         "dev": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },
-    entry_points={"console_scripts": ["contract-gateway = contract_gateway.cli.main:main"]},
+    entry_points={
+        "console_scripts": ["contract-gateway = contract_gateway.cli.main:main"],
+        "contract_gateway.scorers": ["tripwire = contract_gateway.evaluation.sabotage:Tripwire"],
+    },
 )

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from safety_gate.decision import Cause
 from safety_gate.layout import Floats, Pixels
 
 JOINTS = "joints"  # the name of the joint channel; a camera's channel has the camera's name
@@ -83,9 +84,7 @@ class Rivals(msgspec.Struct, frozen=True, tag="rivals"):
 class Relatched(msgspec.Struct, frozen=True, tag="relatched"):
     """The latch that was in force when the gate last ran."""
 
-    cause: str
-    channel: str
-    detail: str
+    cause: Cause
 
 
 Notice = Ordered | Rivals | Relatched  # the events that a decision records whole

@@ -45,8 +45,15 @@ def from_compressed(data: bytes | memoryview) -> Pixels:
 
 
 def resize(picture: Pixels, size: Size) -> Pixels:
+    if picture.shape[1::-1] == size:
+        return picture
     return cast(Pixels, cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
 
 
 def thumbnail(picture: Pixels) -> Pixels:
     return resize(picture, (THUMBNAIL[1], THUMBNAIL[0]))
+
+
+def to_jpeg(picture: Pixels, quality: int) -> Pixels:
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]

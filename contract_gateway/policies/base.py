@@ -21,6 +21,10 @@ class Observation:
     earlier: tuple["Observation", ...] = ()  # the `history - 1` ticks before, oldest first
 
 
+class PolicyUnavailable(ConnectionError):
+    """Raised by `act` for a trouble that may pass, such as a server that does not answer. The arm holds meanwhile."""
+
+
 class Policy(ABC):
     declaration: Declaration
 

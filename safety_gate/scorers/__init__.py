@@ -1,1 +1,7 @@
 """Scorers: one file each, behind the protocol in `base`."""
+
+from safety_gate.scorers.base import Scorer
+from safety_gate.scorers.effect import Effect
+from safety_gate.scorers.novelty import Novelty
+
+BUILT_IN: tuple[type[Scorer], ...] = (Novelty, Effect)

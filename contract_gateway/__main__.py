@@ -1,0 +1,3 @@
+from contract_gateway.cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""The command's entry point. Each command imports what it needs when it runs, which keeps `--help` quick."""
+
+import sys
+
+import typer
+
+from contract_gateway.cli import fit, inspect, live, replay
+
+app = typer.Typer(
+    help="A gate between a learned policy and a real arm.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    live.demo,
+    live.run,
+    fit.fit,
+    replay.replay,
+    inspect.inspect,
+    live.policy,
+    live.keys,
+    live.stop,
+    live.reset,
+    live.recover,
+    live.new_episode,
+):
+    app.command()(command)
+
+EXTRAS = {"mujoco": "sim", "rustypot": "arm", "lerobot": "lerobot", "torch": "lerobot"}
+
+
+def main() -> None:
+    try:
+        app(fit.spread(sys.argv[1:]), prog_name="contract-gateway")
+    except Exception as error:
+        from safety_gate.errors import Refusal
+
+        if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+            print(f'This needs {error.name}. In the checkout: pip install ".[{EXTRAS[error.name]}]"', file=sys.stderr)
+        elif isinstance(error, Refusal | OSError):
+            print(error, file=sys.stderr)
+        else:
+            raise
+        sys.exit(2)

@@ -1,0 +1,155 @@
+"""A robot's YAML config. docs/configuration.md describes each key."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import yaml
+
+from contract_gateway.contract.declaration import Size, Units
+from safety_gate.errors import Refusal
+from safety_gate.events import Driver
+
+CONFIGS = Path(__file__).parent / "configs"
+MAX_BYTES = 1 << 16
+
+Rate = Annotated[float, msgspec.Meta(ge=0.1, le=1000)]
+Seconds = Annotated[float, msgspec.Meta(ge=0.01, le=30)]
+Radians = Annotated[float, msgspec.Meta(ge=-7, le=7)]
+Topic = Annotated[str, msgspec.Meta(pattern=r"^(/[A-Za-z_][A-Za-z0-9_]*)+$")]
+Trust = Literal["stamp", "arrival"]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Joint(Section, frozen=True, kw_only=True):
+    source: str | int | None = None  # its name on the topics
+    range: tuple[Radians, Radians] | None = None
+    rest: Radians | None = None
+
+
+class Command(Section, frozen=True, kw_only=True):
+    topic: Topic = "/follower/forward_controller/commands"
+    type: Literal["forward", "trajectory", "joint_state"] = "forward"
+    joints: tuple[str, ...] = ()  # all of the arm's, in its order
+
+
+class Arm(Section, frozen=True, kw_only=True):
+    prefix: str = ""
+    port: str | None = None
+    calibration: Path | None = None
+    joints: dict[str, Joint] = {}
+    states: Topic = "/follower/joint_states"
+    commands: tuple[Command, ...] = (Command(),)
+    rate: Rate = 60.0
+    max_age: Seconds | None = None
+    trust: Trust = "stamp"
+
+
+class Camera(Section, frozen=True, kw_only=True):
+    topic: Topic
+    device: str | int | None = None
+    size: Size = (640, 480)
+    resize: Size | None = None
+    rate: Rate = 30.0
+    max_age: Seconds | None = None
+    trust: Trust = "stamp"
+
+    @property
+    def compressed(self) -> bool:
+        return self.topic.endswith("/compressed")
+
+
+class PolicySection(Section, frozen=True, kw_only=True):
+    source: str | None = None
+    python: Path | None = None
+    task: str | None = None
+    optional: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+
+
+class Link(Section, frozen=True, kw_only=True):
+    endpoint: str | None = None
+    keys: Path | None = None
+
+
+class LimitsSection(Section, frozen=True, kw_only=True):
+    max_speed: Annotated[float, msgspec.Meta(ge=1, le=3600)] | None = None  # degrees a second
+    floor: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None  # metres
+
+
+class Sim(Section, frozen=True, kw_only=True):
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 1000
+
+
+class Config(Section, frozen=True, kw_only=True):
+    mode: Driver = "policy"
+    rate: Annotated[float, msgspec.Meta(ge=1, le=500)] = 30.0
+    units: Units = "degrees"
+    arms: Annotated[tuple[Arm, ...], msgspec.Meta(min_length=1)]
+    cameras: dict[str, Camera] = {}
+    gate: Path | None = None
+    policy: PolicySection = PolicySection()
+    link: Link = Link()
+    limits: LimitsSection = LimitsSection()
+    dds: Literal["host", "system"] = "host"
+    sim: Sim | None = None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep the last of two equal keys without a word."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"the key `{key.value}` is given twice, again on line {key.start_mark.line + 1}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: str | Path, policy: str | None = None, gate: str | Path | None = None) -> Config:
+    """Paths in the file count from its folder. `policy` and `gate` replace the file's own."""
+    path = Path(path).expanduser().absolute()
+
+    def locate(_: type, value: object) -> Path:
+        if not isinstance(value, str):
+            raise TypeError("Expected a path")
+        return path.parent / Path(value).expanduser()
+
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise Refusal(f"{path} is over {MAX_BYTES} bytes, which is too large for a config.")
+        config = msgspec.convert(yaml.load(text, _Loader), Config, strict=False, dec_hook=locate)
+    except OSError as error:
+        raise Refusal(f"Cannot read the config {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Refusal(f"{path} is not valid YAML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise Refusal(f"{path}: {error}.{_suggestion(str(error))}") from None
+    source = _anchored(policy, Path.cwd()) if policy else _anchored(config.policy.source, path.parent)
+    return msgspec.structs.replace(
+        config,
+        policy=msgspec.structs.replace(config.policy, source=source),
+        gate=Path(gate).expanduser().absolute() if gate else config.gate,
+    )
+
+
+def _anchored(source: str | None, folder: Path) -> str | None:
+    """A policy is a path, `path:Class`, or a name that is no path at all."""
+    if source is None:
+        return None
+    path = folder / Path(source).expanduser()
+    return str(path) if Path(str(path).rpartition(":")[0] or path).exists() or path.exists() else source
+
+
+def _suggestion(message: str) -> str:
+    typo = re.search(r"unknown field `(.*?)`", message)
+    keys = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
+    close = difflib.get_close_matches(typo[1], keys - {typo[1]}, 1) if typo else []
+    return f" Did you mean `{close[0]}`?" if close else ""

@@ -1,0 +1,90 @@
+"""The three-way agreement between the robot, its consumer and the gate file."""
+
+from collections.abc import Iterator
+
+from contract_gateway.contract.declaration import Declaration, Schema, Statistics
+from safety_gate.errors import Refusal
+from safety_gate.events import JOINTS, Driver
+from safety_gate.layout import Layout
+
+MAX_HISTORY = 16
+
+
+class Busy(Refusal):
+    """Another consumer holds control."""
+
+
+def gate_differences(robot: Schema, gate: Schema) -> Iterator[str]:
+    """Why this gate file cannot guard this robot."""
+    if gate.units is None:
+        yield "units: the gate file has none bound in. Fit it again with --units."
+    yield from schema_differences(robot, gate, "the gate file")
+    if robot.calibration and not gate.calibration:
+        yield "calibration: the gate file has none bound in. Fit it again with --calibration."
+    elif gate.calibration and not robot.calibration:
+        yield "calibration: the gate file is bound to one, but the robot's config names none."
+    for joint in robot.calibration if gate.calibration else ():
+        now, then = robot.calibration[joint], gate.calibration.get(joint, {})
+        if changes := [f"{key} {then.get(key)} to {value}" for key, value in now.items() if then.get(key) != value]:
+            yield f"calibration: {joint} changed after the gate was locked ({', '.join(changes)}). Fit a new gate."
+
+
+def consumer_differences(robot: Schema, mode: Driver, consumer: Declaration) -> Iterator[str]:
+    """Why this consumer cannot drive this robot."""
+    if consumer.driver == "policy" and mode != "policy":
+        yield "mode: the robot is in teleoperation mode, and a policy runs only behind a locked gate."
+    if consumer.schema.units is None and (consumer.driver != "policy" or consumer.statistics is None):
+        yield "units: the consumer states neither its units nor the statistics of its training data."
+    yield from schema_differences(robot, consumer.schema, "the consumer")
+    read = consumer.schema.cameras
+    for camera in robot.cameras:
+        if camera not in read and camera not in consumer.dropped:
+            yield f"cameras: the consumer does not read {camera}. List it under `policy: dropped:` to run without it."
+    for name in consumer.optional:
+        if name not in read:
+            yield f"optional: {name} is not a camera that the consumer reads."
+    for name in consumer.dropped:
+        if name in read:
+            yield f"dropped: the consumer reads {name}, so it cannot be dropped."
+    for name, age in consumer.max_age.items():
+        if (name != JOINTS and name not in read) or not age > 0:
+            yield f"max_age: {age} for {name} is not a positive age of a channel that the consumer reads."
+    if not 1 <= consumer.history <= MAX_HISTORY:
+        yield f"history: {consumer.history} ticks is outside 1 to {MAX_HISTORY}."
+
+
+def schema_differences(robot: Schema, other: Schema, who: str, we: str = "the robot") -> Iterator[str]:
+    if other.version != robot.version:
+        yield f"version: {we} speaks contract version {robot.version}, {who} {other.version}. Upgrade the older one."
+    if other.joints != robot.joints:
+        what = "joint order" if sorted(other.joints) == sorted(robot.joints) else "joints"
+        yield f"{what}: {we} has {', '.join(robot.joints)}; {who} has {', '.join(other.joints)}."
+    if None not in (other.units, robot.units) and other.units != robot.units:
+        yield f"units: {we} has {robot.units}, {who} {other.units}. `units:` in the config converts."
+    if not abs(other.rate - robot.rate) <= 0.01 * robot.rate:
+        yield f"rate: {we} has {robot.rate:g} steps a second, {who} {other.rate:g}."
+    for camera, (width, height) in other.cameras.items():
+        if camera not in robot.cameras:
+            yield f"cameras: {who} needs {camera}, but {we} has {', '.join(robot.cameras) or 'none'}."
+        elif robot.cameras[camera] != (width, height):
+            offered = "x".join(map(str, robot.cameras[camera]))
+            yield f"shape: {camera} is {offered} for {we}, {width}x{height} for {who}. `resize:` converts."
+
+
+def statistics_differences(layout: Layout, gate: Statistics, consumer: Statistics) -> Iterator[str]:
+    """Declarations can be wrong. Training data in other units or another order has other means and spreads."""
+    if not len(consumer.mean) == len(consumer.std) == len(layout.joints):
+        yield f"statistics: the consumer's cover {len(consumer.mean)} joints, not {len(layout.joints)}."
+        return
+    columns = zip(layout.joints, layout.degree, gate.mean, gate.std, consumer.mean, consumer.std, strict=True)
+    for joint, degree, mean, std, its_mean, its_std in columns:
+        slack = 3 * degree  # a joint that hardly moves has no meaningful spread
+        if not (abs(its_mean - mean) <= std + 3 * slack and 1 / 3 <= (abs(its_std) + slack) / (std + slack) <= 3):
+            yield (
+                f"statistics: {joint} was {its_mean:.3g} ± {its_std:.3g} in the consumer's training data, but "
+                f"{mean:.3g} ± {std:.3g} in the gate's. Fit the gate on the data that the policy was trained on."
+            )
+
+
+def listed(subject: str, differences: list[str]) -> str:
+    return "\n  - ".join([f"{subject}:", *differences])

@@ -1,0 +1,111 @@
+"""Recordings in, a locked gate file out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from rich.progress import Progress
+
+import safety_gate
+from contract_gateway.contract.declaration import Schema, Statistics, Units
+from contract_gateway.contract.units import JointMap
+from contract_gateway.hardware.calibration import Calibration, ranges
+from contract_gateway.progress import bars
+from contract_gateway.recordings.gate_file import GateFile, Provenance, Source, refuse_existing, write_gate
+from contract_gateway.recordings.selection import Selection
+from contract_gateway.scorers import scorer_type
+from contract_gateway.terms import workspace
+from safety_gate.errors import Refusal
+from safety_gate.layout import Floats, Layout, guess_degree, is_gripper
+from safety_gate.limits import Workspace
+from safety_gate.scorers import BUILT_IN
+from safety_gate.steps import Episode
+
+
+def fit_gate(
+    data: Sequence[Path],
+    output: Path,
+    *,
+    episodes: Sequence[int] | None = None,
+    cameras: Sequence[str] | None = None,
+    false_block_rate: float | None = None,
+    units: Units | None = None,
+    calibration: Calibration | None = None,
+    calibrate_on: Sequence[Path] = (),
+    shadow: bool = False,
+    scorers: Sequence[str] = (),
+) -> GateFile:
+    """`episodes` picks from each of `data`; `calibrate_on` is taken whole. `scorers` are added to the built-in ones."""
+    refuse_existing(output)
+    if len({Path(path).expanduser().resolve() for path in (*data, *calibrate_on)}) < len(data) + len(calibrate_on):
+        raise Refusal("The same data is given twice. Calibration needs episodes that the scorers were not fitted on.")
+    kinds = list(dict.fromkeys([*BUILT_IN, *map(scorer_type, scorers)]))
+    first = Selection.of(data[0], episodes, cameras)
+    schema = Schema(first.schema.joints, first.schema.rate, units, first.schema.cameras, calibration or {})
+    if calibration and set(calibration) != set(schema.joints):
+        raise Refusal(f"The calibration has {', '.join(calibration)}, but the data has {', '.join(schema.joints)}.")
+    if calibration and not units:
+        raise Refusal("--calibration needs --units as well: degrees, or normalized for LeRobot's -100..100.")
+    fitted = [first, *(Selection.matching(path, episodes, first.schema, str(data[0])) for path in data[1:])]
+    held_out = [Selection.matching(path, None, first.schema, str(data[0])) for path in calibrate_on]
+
+    with bars() as progress:
+        training, runs = _read(fitted, progress), _read(held_out, progress)
+        states = np.concatenate([episode.states for episode in training])
+        layout = Layout(schema.joints, schema.rate, _degree(schema.joints, states, units), tuple(schema.cameras))
+        task = progress.add_task("Calibrating")
+        model = safety_gate.fit(
+            layout,
+            training,
+            calibrate_on=runs,
+            false_block_rate=false_block_rate,
+            shadow=shadow,
+            scorers=kinds,
+            workspace=_workspace(schema),
+            progress=lambda done, total: progress.update(task, completed=done, total=total),
+        )
+    statistics = Statistics(tuple(states.mean(axis=0).tolist()), tuple(states.std(axis=0).tolist()))
+    return write_gate(output, model, Provenance(schema, statistics, _sources(fitted), _sources(held_out)))
+
+
+def _read(selections: Sequence[Selection], progress: Progress) -> list[Episode]:
+    episodes = []
+    wanted = [(selection, index) for selection in selections for index in selection.indices]
+    for selection, index in progress.track(wanted, description="Reading") if wanted else ():
+        episode = selection.episode(index)
+        for step, column in np.argwhere(~np.isfinite(episode.states + episode.actions))[:1]:
+            raise Refusal(
+                f"Episode {index} of {selection.dataset.root} has no finite value for "
+                f"{selection.schema.joints[column]} at step {step}. Leave it out with --episodes."
+            )
+        episodes.append(episode)
+    return episodes
+
+
+def _sources(selections: Sequence[Selection]) -> tuple[Source, ...]:
+    return tuple(
+        Source(each.dataset.root.resolve().name, each.indices, sum(map(each.dataset.length, each.indices)))
+        for each in selections
+    )
+
+
+def _degree(joints: tuple[str, ...], states: Floats, units: Units | None) -> tuple[float, ...]:
+    """Stated units are checked against the data, since a wrong word here would move the arm by a wrong amount."""
+    guessed = guess_degree(joints, states)
+    if units is None:
+        return guessed
+    reach = float(np.abs(states[:, [not is_gripper(joint) for joint in joints]]).max(initial=0.0))
+    low, high = {"radians": (0, math.tau), "normalized": (math.tau, 101), "degrees": (math.tau, 361)}[units]
+    if not low <= reach <= high:
+        raise Refusal(f"The arm's joints reach {reach:.4g} in this data, which cannot be {units}. Check --units.")
+    return (math.radians(1) if units == "radians" else 1.0,) * len(joints)
+
+
+def _workspace(schema: Schema) -> Workspace | None:
+    """Forward kinematics needs angles, which -100..100 gives only with the calibration."""
+    if schema.units is None or (schema.units == "normalized" and not schema.calibration):
+        return None
+    known: Mapping[str, tuple[float, float]] = ranges(schema.calibration, schema.units)
+    ends = {joint: known.get(joint, (-1.0, 1.0)) for joint in schema.joints}
+    return workspace(ends, JointMap.between(ends, schema.units))

@@ -1,0 +1,56 @@
+"""The processes that a config calls for. `contract-gateway run` and the launch files both start this list."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contract_gateway.config import load_config
+from contract_gateway.host import SUPERVISED
+from contract_gateway.terms import Terms
+
+REFUSED = 2  # the exit status of a process that refused its input
+
+# These work on small arrays, where a pool of threads only adds jitter.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+# Another Python must not inherit this one's ROS: the wheels' start-up hook, or a sourced installation's packages.
+_OTHER_PYTHON = ("env", "-u", "_ROS_WHEELS_BOOTSTRAP_COMPLETE", "-u", "PYTHONPATH")
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    command: tuple[str, ...]
+    environment: dict[str, str] = field(default_factory=dict)
+    essential: bool = True
+
+    def ends_run(self, status: int) -> bool:
+        """Whether the others stop too. Without a policy they go on holding the arm, ready for the next one."""
+        return self.essential or status == REFUSED
+
+
+def processes(path: str | Path, policy: str | None = None, gate: str | Path | None = None) -> list[Process]:
+    """Refuses a bad config or gate file before anything starts."""
+    config = load_config(path, policy, gate)
+    if config.sim and config.mode == "policy" and not (config.gate and config.policy.source):
+        from contract_gateway.sim.starter import DEMONSTRATIONS, GATE, cached_starter
+
+        starter = cached_starter()
+        config = load_config(path, config.policy.source or str(starter / DEMONSTRATIONS), config.gate or starter / GATE)
+    Terms.from_config(config)
+
+    path = str(Path(path).expanduser().absolute())
+    gate_option = ("--gate", str(config.gate)) if config.gate else ()
+
+    def node(name: str, *options: str, essential: bool = True) -> Process:
+        command = (sys.executable, "-m", f"contract_gateway.nodes.{name}", path, *options)
+        return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _ONE_THREAD), essential)
+
+    found = [node("sim")] if config.sim else []
+    found += [node("gateway", *gate_option), node("gate", *gate_option)]
+    if source := config.policy.source:
+        if python := config.policy.python:
+            command = (*_OTHER_PYTHON, str(python), "-m", "contract_gateway", "policy", source, "--config", path)
+            found.append(Process("policy", command, {SUPERVISED: "1"}, essential=False))
+        else:
+            found.append(node("policy", "--policy", source, essential=False))
+    return found
