@@ -91,7 +91,7 @@ class Sight:
         self._filters = arrays["filters"]  # (A, across or down, at this pose or at all, edges)
         self._expected = arrays["expected"]  # (A, 2, 2) what the filters give on the usual picture
         self._unseen = (arrays["palette"] == 0).astype(np.float32)
-        self._whole_edge = EDGE * self._usual.mean(axis=1)
+        self._whole_edge: Singles = EDGE * self._usual.mean(axis=1)
 
     def measure(self, anchors: Indices, pictures: Pixels, out: Floats) -> None:
         """Fill (N, 5) `out`: light, edges lost at this pose and at all, the area odd in place and odd in colour."""

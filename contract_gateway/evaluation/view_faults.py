@@ -41,7 +41,8 @@ def cover(pictures: Pixels, random: Generator, share: float = 0.1) -> Pixels:
 
 def hand(pictures: Pixels, random: Generator, share: float = 0.1) -> Pixels:
     """The same in a skin tone, lit like the scene."""
-    return _patch(pictures, random, share, random.choice(SKINS) * min(1.0, pictures[0].mean() / 128))
+    skin = np.array(SKINS[random.integers(len(SKINS))], float)
+    return _patch(pictures, random, share, skin * min(1.0, float(pictures[0].mean()) / 128))
 
 
 def lights_off(pictures: Pixels, random: Generator) -> Pixels:

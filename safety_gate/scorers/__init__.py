@@ -3,5 +3,7 @@
 from safety_gate.scorers.base import Scorer
 from safety_gate.scorers.effect import Effect
 from safety_gate.scorers.novelty import Novelty
+from safety_gate.scorers.student import Student
+from safety_gate.scorers.view import View
 
-BUILT_IN: tuple[type[Scorer], ...] = (Novelty, Effect)
+BUILT_IN: tuple[type[Scorer], ...] = (Novelty, Effect, View, Student)

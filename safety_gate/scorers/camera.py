@@ -2,8 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safety_gate.layout import Floats, Layout, Pixels
 from safety_gate.pose_pools import Anchors, Indices, pool
@@ -42,7 +44,7 @@ class CameraScorer(Compound):
 
     @classmethod
     def fit(cls, layout: Layout, episodes: Sequence[Episode]) -> Arrays | None:
-        arrays = {}
+        arrays: dict[str, NDArray[Any]] = {}
         for at, camera in enumerate(layout.cameras):
             if seen := [episode for episode in episodes if camera in episode.views]:
                 poses, pools = pool(layout, [episode.states for episode in seen])
