@@ -142,7 +142,8 @@ class DemonstrationPolicy(Policy):
         return Plan(states, actions, weights, step, tick)
 
     def _weigh(self, scene: Floats, step: int) -> Floats:
-        return self._stages[step * STAGES // self._length].weights(self._scenes[:, step], scene)
+        stage: Likeness = self._stages[step * STAGES // self._length]
+        return stage.weights(self._scenes[:, step], scene)
 
     def _matches(self, states: Floats, joints: Floats) -> NDArray[np.intp]:
         """The rows of `states` that are about as near to `joints` as any."""
@@ -154,4 +155,5 @@ class DemonstrationPolicy(Policy):
     def _travel(self, runs: Floats) -> Floats:
         """(T,) distance that the mean of (N, T, J) runs has covered by each step, in units of SETTLE."""
         strides = np.linalg.norm(np.diff(runs.mean(axis=0), axis=0), axis=1)
-        return np.append(0, strides.cumsum()) / (self._settle * strides.mean() + 1e-9)
+        travel: Floats = np.append(0, strides.cumsum()) / (self._settle * strides.mean() + 1e-9)
+        return travel

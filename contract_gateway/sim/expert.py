@@ -38,7 +38,8 @@ def plan(world: World, seed: int) -> Floats:
     moves = [  # seconds, and where to
         (1.1, pose(cube, high, wide, 0.003)),
         (0.8, grasp),
-        (0.65, np.append(grasp[:5], SQUEEZE)),
+        (0.6, np.append(grasp[:5], SQUEEZE)),
+        (0.5, np.append(grasp[:5], SQUEEZE)),  # makes sure of the grip before lifting
         (0.6, pose(cube, high, SQUEEZE, 0.006)),
         (1.05, pose(mat, high, SQUEEZE, 0.006)),
         (0.7, release),
@@ -46,7 +47,7 @@ def plan(world: World, seed: int) -> Floats:
         (0.55, pose(mat + np.array([0, 0.006]), high, 0.8 * wide, 0.002)),
         (1.0, REST + REST_SPREAD * random.uniform(-0.5, 0.5, len(REST))),
     ]
-    lengths = np.array([seconds for seconds, _ in moves]) * random.uniform(0.88, 1.05)
+    lengths = np.array([seconds for seconds, _ in moves]) * random.uniform(0.85, 1)
     lengths *= random.uniform(0.9, 1.1, len(moves))
     ends = random.uniform(0.1, 0.25) + np.cumsum(lengths - OVERLAP) + OVERLAP
     times = np.arange(0, ends[-1] + 0.35, 1 / RATE)[:, None]
@@ -55,7 +56,7 @@ def plan(world: World, seed: int) -> Floats:
     poses = np.array([world.data.ctrl, *(to for _, to in moves)])
 
     # The hand wanders in transit, and steadies at both ends, at the cube and at the mat.
-    steady = np.array([0, *ends[[1, 2, 5, 6]], times[-1, 0]])
+    steady = np.array([0, *ends[[1, 2, 3, 6, 7]], times[-1, 0]])
     freedom = 1 - np.exp(-(((times - steady) / 0.6) ** 2)).max(axis=1, keepdims=True)
     waves = np.sin(math.tau * (times[..., None] * random.uniform(0.3, 1.5, (6, 3)) + random.random((6, 3))))
     commands: Floats = poses[0] + eased @ np.diff(poses, axis=0) + TREMOR * freedom * waves.sum(axis=2)
