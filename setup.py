@@ -49,6 +49,7 @@ setup(
         "sim": ["mujoco>=3.2,<4"],
         "arm": ["rustypot>=1.16,<2"],
         "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
+        "teacher": ["torch>=2.7", "transformers>=4.56"],
         "test": ["hypothesis", "msgpack", "pytest"],
         "dev": ["import-linter", "mypy", "ruff", "types-PyYAML"],
     },

@@ -20,6 +20,7 @@ from safety_gate.errors import Refusal
 from safety_gate.layout import Floats, Layout, guess_degree, is_gripper
 from safety_gate.limits import Workspace
 from safety_gate.scorers import BUILT_IN
+from safety_gate.scorers.student import Student
 from safety_gate.steps import Episode
 
 
@@ -35,6 +36,7 @@ def fit_gate(
     calibrate_on: Sequence[Path] = (),
     shadow: bool = False,
     scorers: Sequence[str] = (),
+    teacher: str | None = None,
 ) -> GateFile:
     """`episodes` picks from each of `data`; `calibrate_on` is taken whole. `scorers` are added to the built-in ones."""
     refuse_existing(output)
@@ -49,6 +51,8 @@ def fit_gate(
         raise Refusal("--calibration needs --units as well: degrees, or normalized for LeRobot's -100..100.")
     fitted = [first, *(Selection.matching(path, episodes, first.schema, str(data[0])) for path in data[1:])]
     held_out = [Selection.matching(path, None, first.schema, str(data[0])) for path in calibrate_on]
+    if teacher is not None:
+        kinds[kinds.index(Student)] = _student(teacher, first)
 
     with bars() as progress:
         training, runs = _read(fitted, progress), _read(held_out, progress)
@@ -67,6 +71,17 @@ def fit_gate(
         )
     statistics = Statistics(tuple(states.mean(axis=0).tolist()), tuple(states.std(axis=0).tolist()))
     return write_gate(output, model, Provenance(schema, statistics, _sources(fitted), _sources(held_out)))
+
+
+def _student(teacher: str, selection: Selection) -> type[Student]:
+    if not selection.schema.cameras:
+        raise Refusal("--teacher needs a camera, and there is none in this data or in --cameras. Leave it out.")
+    try:
+        from contract_gateway.training.student import distil
+        from contract_gateway.training.teacher import Teacher
+    except ModuleNotFoundError as error:
+        raise Refusal(f"--teacher needs {error.name}. Install contract_gateway[teacher].") from error
+    return distil(Teacher(teacher), selection.dataset, selection.indices, list(selection.schema.cameras))
 
 
 def _read(selections: Sequence[Selection], progress: Progress) -> list[Episode]:

@@ -30,6 +30,10 @@ def fit(
     ] = None,
     shadow: Annotated[bool, Option("--shadow", help="Log the learned scores, but do not let them veto.")] = False,
     scorer: Annotated[list[str] | None, Option(metavar="NAME", help="Add an installed scorer.")] = None,
+    teacher: Annotated[
+        str | None,
+        Option(metavar="dinov2|vjepa2|FOLDER", help="Distil this vision model into a further scorer. Needs torch."),
+    ] = None,
 ) -> None:
     """Learn what is normal, calibrate, and lock a gate file."""
     from contract_gateway.cli.inspect import describe_gate
@@ -52,6 +56,7 @@ def fit(
         calibrate_on=calibrate_on or (),
         shadow=shadow,
         scorers=scorer or (),
+        teacher=teacher,
     )
     print(describe_gate(gate))
 

@@ -1,0 +1,1 @@
+"""Training that needs torch. Nothing on the robot imports it."""
