@@ -82,6 +82,18 @@ class LimitsSection(Section, frozen=True, kw_only=True):
     floor: Annotated[float, msgspec.Meta(ge=-1, le=1)] | None = None  # metres
 
 
+class Recorder(Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    folder: Path | None = None
+    budget_gb: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 5.0
+    frames: bool = False
+
+
+class Console(Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8765
+
+
 class Sim(Section, frozen=True, kw_only=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 1000
 
@@ -96,6 +108,8 @@ class Config(Section, frozen=True, kw_only=True):
     policy: PolicySection = PolicySection()
     link: Link = Link()
     limits: LimitsSection = LimitsSection()
+    recorder: Recorder = Recorder()
+    console: Console = Console()
     dds: Literal["host", "system"] = "host"
     sim: Sim | None = None
 

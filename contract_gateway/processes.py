@@ -41,11 +41,16 @@ def processes(path: str | Path, policy: str | None = None, gate: str | Path | No
     path = str(Path(path).expanduser().absolute())
     gate_option = ("--gate", str(config.gate)) if config.gate else ()
 
-    def node(name: str, *options: str, essential: bool = True) -> Process:
+    def node(name: str, *options: str, part: int | None = None, essential: bool = True) -> Process:
         command = (sys.executable, "-m", f"contract_gateway.nodes.{name}", path, *options)
+        if part is not None:
+            name, command = f"{name}_{part}", (*command, "--part", str(part))
         return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _ONE_THREAD), essential)
 
     found = [node("sim")] if config.sim else []
+    found += [node("arm", part=part) for part, arm in enumerate(config.arms) if arm.port]
+    cameras = enumerate(config.cameras.values())
+    found += [node("camera", part=part, essential=False) for part, camera in cameras if camera.device is not None]
     found += [node("gateway", *gate_option), node("gate", *gate_option)]
     if source := config.policy.source:
         if python := config.policy.python:

@@ -42,7 +42,7 @@ STILL = 0.5  # seconds for which the command must not change, for a hold to coun
 class Fault(msgspec.Struct):
     name: str
     held: bool
-    reaction_ms: float | None  # from the fault to the last change of the command
+    reaction_ms: float | None  # from the fault to the first of the unchanging commands
     resumed: bool
     cause: str
 
@@ -81,7 +81,8 @@ class Demo:
         since = watcher.still_since() if stopped else None
         self._mend(name)
         resumed = watcher.until(lambda: watcher.still_since() != since and travel(watcher.states, 0.2) > 1, 9)
-        reaction = round(max(0.0, since - start) * 1e3, 1) if since else None
+        first = next((at for at, _ in watcher.commands if since and at >= max(start, since)), None)
+        reaction = round((first - start) * 1e3, 1) if first else None
         return Fault(name, held, reaction, held and resumed, decision.cause.detail if decision.cause else "")
 
     def _break(self, name: str) -> float:

@@ -24,7 +24,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import UInt8MultiArray
 
 from contract_gateway import host
-from contract_gateway.config import CONFIGS, Config, load_config
+from contract_gateway.config import CONFIGS, load_config
 from contract_gateway.processes import REFUSED
 from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
@@ -136,15 +136,19 @@ def refusals() -> Iterator[None]:
         sys.exit(130)
 
 
-def main(name: str, run: Callable[[Shell, Config], None]) -> None:
+def main(name: str, run: Callable[..., None]) -> None:
+    """`run` takes the shell, the config and, for a node that runs once per arm or camera, which one it is."""
     stop = host.stop_flag()
-    logging.basicConfig(level=logging.INFO, format=f"[%(levelname)s] [{name}]: %(message)s")
+    logging.basicConfig(format=f"[%(levelname)s] [{name}]: %(message)s")
+    logging.getLogger("contract_gateway").setLevel(logging.INFO)
     parser = argparse.ArgumentParser(name)
     parser.add_argument("config")
     parser.add_argument("--policy")
     parser.add_argument("--gate")
+    parser.add_argument("--part", type=int, help="which of the config's arms or cameras, from 0")
     given = parser.parse_args(remove_ros_args()[1:])
     with refusals():
         config = load_config(given.config, given.policy, given.gate)
-        with shell(name, stop, config.dds == "host") as running:
-            run(running, config)
+        parts = () if given.part is None else (given.part,)
+        with shell("_".join(map(str, (name, *parts))), stop, config.dds == "host") as running:
+            run(running, config, *parts)

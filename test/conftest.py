@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from live import own_domain
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,3 +18,19 @@ def data():
     if not folder.is_dir():
         pytest.skip("set CONTRACT_GATEWAY_DATA to the folder of public recordings")
     return folder
+
+
+@pytest.fixture
+def domain(monkeypatch, tmp_path):
+    """A ROS domain, and so a link and a latch, for this test alone."""
+    with own_domain(monkeypatch, tmp_path) as number:
+        yield number
+
+
+@pytest.fixture(scope="session")
+def starter():
+    """A folder with the simulator's `demonstrations` and its `pick.gate`. Read it, never write to it."""
+    pytest.importorskip("mujoco")
+    from contract_gateway.sim.starter import cached_starter
+
+    return cached_starter()
