@@ -15,7 +15,7 @@ from safety_gate.steps import Episode
 DEFAULT_RATE = 0.05
 FOLDS = 5  # bounded, so that the time is linear in the episodes
 MARGIN = 1.1  # the next run is on another day, and the worst good episode must itself pass
-FURTHEST = 2.0  # standard deviations past its own worst episode that the other checks can push a check's limit
+FURTHEST = 1.2  # times its own worst episode: how far the tails of other checks can push a check's limit
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -110,7 +110,7 @@ def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
     limits = np.empty(len(floors))
     for check, own in enumerate(peaks.T):
         others = centre[check] + spread[check] * np.delete(afresh, check, axis=1).max(axis=1, initial=0.0)
-        bars = np.maximum(own, np.minimum(others, own.max() + FURTHEST * spread[check]))
+        bars = np.maximum(own, np.minimum(others, FURTHEST * own.max()))
         limits[check] = np.sort(bars)[rank]
     # A score that is zero on every good episode tells nothing of its units, so it is taken at face value.
     return np.where(peaks.any(axis=0), np.maximum(limits, floors), 1.0)

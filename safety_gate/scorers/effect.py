@@ -80,7 +80,7 @@ class Effect(Compound):
         gap = now - np.maximum(highest[0], self._stops)
         stall = gap - CATCH_UP * (states[: span + 1].max(axis=0) - now)
         # A gripper stops short on any object. It is stuck only if it was free and then never began to close.
-        gripping = np.maximum(states.max(axis=0) - now, np.abs(now - sent[-1])) > self._rest
+        gripping = (np.maximum(states.max(axis=0) - now, now - highest[-1]) > self._rest) | np.isinf(highest[-1])
         stall[gripping & self._squeezes] = 0.0
 
         both = np.concatenate([wrong_way, stall], axis=1).reshape(count, 2, 2, joints)
