@@ -64,6 +64,15 @@ class Camera(Section, frozen=True, kw_only=True):
         return self.topic.endswith("/compressed")
 
 
+class Estimator(Section, frozen=True, kw_only=True):
+    topic: Topic
+    size: Annotated[int, msgspec.Meta(ge=0, le=4096)] = 0
+    module: str | None = None  # a node to start with the others, as `python -m MODULE CONFIG --part N`
+    rate: Rate = 30.0
+    max_age: Seconds | None = None
+    trust: Trust = "stamp"
+
+
 class PolicySection(Section, frozen=True, kw_only=True):
     source: str | None = None
     python: Path | None = None
@@ -96,6 +105,7 @@ class Console(Section, frozen=True, kw_only=True):
 
 class Sim(Section, frozen=True, kw_only=True):
     seed: Annotated[int, msgspec.Meta(ge=0)] = 1000
+    scene: str = "cube"
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -104,6 +114,7 @@ class Config(Section, frozen=True, kw_only=True):
     units: Units = "degrees"
     arms: Annotated[tuple[Arm, ...], msgspec.Meta(min_length=1)]
     cameras: dict[str, Camera] = {}
+    estimates: dict[str, Estimator] = {}
     gate: Path | None = None
     policy: PolicySection = PolicySection()
     link: Link = Link()

@@ -36,7 +36,7 @@ class Gateway:
         self._tick += 1
         self._proposals = 0
         channels, joints, thumbnails = self.stamper.stamp(now)
-        status = self.session, self._episode, self.stamper.overloaded(), self.refused
+        status = self.session, self._episode, self.stamper.overloaded(), self.refused, self.stamper.estimates()
         contract = Contract(CONTRACT_VERSION, self._tick, now, channels, joints, thumbnails, *status)
         self._ticks.append(Tick(contract, self.stamper.frames()))
         self._times.append(now)
@@ -56,7 +56,7 @@ class Gateway:
                 f"The gateway refused {consumer.name}: another consumer holds control. Stop that one first."
             )
         limits = self.terms.robot.max_age
-        read = (JOINTS, *consumer.schema.cameras)
+        read = (JOINTS, *consumer.schema.channels)
         max_age = {name: min(limits[name], consumer.max_age.get(name, limits[name])) for name in read}
         self.session = Session(secrets.token_hex(8), consumer.driver, max_age, consumer.optional, self._agreement)
         self._times.clear()  # a session proposes only from its own ticks

@@ -31,7 +31,12 @@ class Process:
 def processes(path: str | Path, policy: str | None = None, gate: str | Path | None = None) -> list[Process]:
     """Refuses a bad config or gate file before anything starts."""
     config = load_config(path, policy, gate)
-    if config.sim and config.mode == "policy" and not (config.gate and config.policy.source):
+    if (
+        config.sim
+        and config.sim.scene == "cube"
+        and config.mode == "policy"
+        and not (config.gate and config.policy.source)
+    ):
         from contract_gateway.sim.starter import DEMONSTRATIONS, GATE, cached_starter
 
         starter = cached_starter()
@@ -41,8 +46,8 @@ def processes(path: str | Path, policy: str | None = None, gate: str | Path | No
     path = str(Path(path).expanduser().absolute())
     gate_option = ("--gate", str(config.gate)) if config.gate else ()
 
-    def node(name: str, *options: str, part: int | None = None, essential: bool = True) -> Process:
-        command = (sys.executable, "-m", f"contract_gateway.nodes.{name}", path, *options)
+    def node(name: str, *options: str, part: int | None = None, essential: bool = True, module: str = "") -> Process:
+        command = (sys.executable, "-m", module or f"contract_gateway.nodes.{name}", path, *options)
         if part is not None:
             name, command = f"{name}_{part}", (*command, "--part", str(part))
         return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _ONE_THREAD), essential)
@@ -51,6 +56,9 @@ def processes(path: str | Path, policy: str | None = None, gate: str | Path | No
     found += [node("arm", part=part) for part, arm in enumerate(config.arms) if arm.port]
     cameras = enumerate(config.cameras.values())
     found += [node("camera", part=part, essential=False) for part, camera in cameras if camera.device is not None]
+    for part, estimator in enumerate(config.estimates.values()):
+        if estimator.module:
+            found.append(node("estimator", *gate_option, part=part, essential=False, module=estimator.module))
     found += [node("gateway", *gate_option), node("gate", *gate_option)]
     if source := config.policy.source:
         if python := config.policy.python:

@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 import numpy as np
 
-from contract_gateway.config import Arm, Config
+from contract_gateway.config import Arm, Camera, Config, Estimator
 from contract_gateway.contract.declaration import Schema, Size, Units
 from contract_gateway.contract.stamper import Stamper
 from contract_gateway.contract.units import JointMap
@@ -52,15 +52,18 @@ class Robot(msgspec.Struct, frozen=True):
         topics = Counter(command.topic for arm in config.arms for command in arm.commands)
         if max(topics.values(), default=1) > 1:
             raise Refusal(f"The command topic {topics.most_common(1)[0][0]} is used twice. Give each its own.")
-        if JOINTS in config.cameras:
-            raise Refusal(f"A camera cannot be named `{JOINTS}`, which is the name of the joint channel.")
+        names = [JOINTS, *config.cameras, *config.estimates]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise Refusal(f"Two channels are named `{min(twice)}`. Give each camera and estimate a name of its own.")
         cameras = config.cameras.items()
-        rates = {JOINTS: min(arm.rate for arm in config.arms)} | {name: camera.rate for name, camera in cameras}
+        channels: list[tuple[str, Camera | Estimator]] = [*cameras, *config.estimates.items()]
+        rates = {JOINTS: min(arm.rate for arm in config.arms)} | {name: each.rate for name, each in channels}
         stated = {JOINTS: min((arm.max_age for arm in config.arms if arm.max_age), default=None)}
-        stated |= {name: camera.max_age for name, camera in cameras}
+        stated |= {name: each.max_age for name, each in channels}
         offered = {name: camera.resize or camera.size for name, camera in cameras}
+        sizes = {name: estimator.size for name, estimator in config.estimates.items()}
         return cls(
-            Schema(tuple(ranges), config.rate, config.units, offered, calibration),
+            Schema(tuple(ranges), config.rate, config.units, offered, calibration, estimates=sizes),
             config.units,
             config.mode,
             ranges,
@@ -77,7 +80,7 @@ class Robot(msgspec.Struct, frozen=True):
 
     def layout(self) -> Layout:
         degree = np.abs(self.joint_map().scale) * math.radians(1)
-        return Layout(self.schema.joints, self.schema.rate, tuple(degree.tolist()))
+        return Layout(self.schema.joints, self.schema.rate, tuple(degree.tolist()), (), self.schema.estimates)
 
     def stamper(self) -> Stamper:
         return Stamper(self.layout(), self.sizes, self.max_age, self.rates, self.joint_map())

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from contract_gateway.host import die_with_parent
-from contract_gateway.recordings.gate_file import GateFile, read_gate
+from contract_gateway.recordings.gate_file import GateFile, read_gate, under
 from safety_gate.judge import ScorerFailure
 from safety_gate.layout import Floats
 from safety_gate.steps import Steps
@@ -74,15 +74,16 @@ class ScorerProcess:
 def _pack(steps: Steps) -> bytes:
     arrays = {"states": steps.states, "actions": steps.actions, "sent": steps.sent, "ahead": steps.ahead}
     arrays |= dict(zip(("new", "old"), steps.seams.get(0, ()), strict=False))
+    arrays |= {f"feature/{name}": values for name, values in steps.features.items()}
     named = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
     return safetensors.numpy.save(named | {f"view/{name}": view for name, view in steps.views.items()})
 
 
 def _unpack(data: bytes) -> Steps:
     arrays = safetensors.numpy.load(data)
-    views = {name.removeprefix("view/"): array for name, array in arrays.items() if name.startswith("view/")}
+    views, features = under("view/", arrays), under("feature/", arrays)
     seams = {0: (arrays["new"], arrays["old"])} if "new" in arrays else {}
-    return Steps(arrays["states"], arrays["actions"], arrays["sent"], 1, views, arrays.get("ahead"), seams)
+    return Steps(arrays["states"], arrays["actions"], arrays["sent"], 1, views, arrays.get("ahead"), seams, features)
 
 
 def _serve(descriptor: str, path: str, digest: str, name: str) -> None:

@@ -2,11 +2,21 @@
 
 from importlib.metadata import entry_points
 
+from safety_gate.certifier import Certifier
 from safety_gate.errors import Refusal
 from safety_gate.scorers import BUILT_IN
 from safety_gate.scorers.base import Scorer
 
 GROUP = "contract_gateway.scorers"
+CERTIFIERS: tuple[type[Certifier], ...] = ()
+
+
+def certifier_type(name: str) -> type[Certifier]:
+    """Only our own: a certifier runs inside the gate's step, where nothing could stop it from hanging."""
+    for certifier in CERTIFIERS:
+        if certifier.name == name:
+            return certifier
+    raise Refusal(f"This release has no certifier named {name!r}. Upgrade to use this gate file.")
 
 
 def scorer_type(name: str) -> type[Scorer]:

@@ -8,6 +8,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import UInt8MultiArray
 
 from contract_gateway.config import Config
 from contract_gateway.contract.intake import Intake
@@ -23,6 +24,7 @@ class Sensors:
         self._subscriptions: dict[str, Any] = {}
         self._kinds = {arm.states: JointState for arm in config.arms}
         self._kinds |= {c.topic: CompressedImage if c.compressed else Image for c in config.cameras.values()}
+        self._kinds |= {estimator.topic: UInt8MultiArray for estimator in config.estimates.values()}
         self._intake = intake
         self.match()
 

@@ -1,5 +1,6 @@
 """The simulated arm and its cameras, behind the same topics as real ones."""
 
+import pkgutil
 import time
 from contextlib import closing
 
@@ -8,10 +9,11 @@ from std_msgs.msg import Bool, Float64MultiArray, String
 
 from contract_gateway.config import Config
 from contract_gateway.nodes.shell import PREFIX, Shell, image_message, main
-from contract_gateway.sim.world import CAMERAS, JOINTS, World
+from contract_gateway.sim.arm import JOINTS
 from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
 
+SCENES = {"cube": "contract_gateway.sim.world:World"}  # each a Rig, built from a seed, that has `succeeded`
 SCENE_TOPIC = f"{PREFIX}/sim/scene"
 SUCCESS_TOPIC = f"{PREFIX}/sim/succeeded"
 LISTEN = 0.5  # seconds to look for a real arm on the same topics, before publishing anything
@@ -19,10 +21,10 @@ LISTEN = 0.5  # seconds to look for a real arm on the same topics, before publis
 
 class SimNode:
     def __init__(self, shell: Shell, config: Config) -> None:
-        if config.sim is None or len(config.arms) != 1 or not set(config.cameras) <= set(CAMERAS):
-            raise Refusal(f"The simulator needs a config with `sim:`, one arm, and cameras among {', '.join(CAMERAS)}.")
+        if config.sim is None or len(config.arms) != 1 or config.sim.scene not in SCENES:
+            raise Refusal(f"The simulator needs a config with one arm, and a `sim: scene:` among {', '.join(SCENES)}.")
         self._shell, self._config, self._arm = shell, config, config.arms[0]
-        self.world = World(config.sim.seed)
+        self.world = pkgutil.resolve_name(SCENES[config.sim.scene])(config.sim.seed)
         node = shell.node
         self._states = node.create_publisher(JointState, self._arm.states, 1)
         self._cameras = {name: node.create_publisher(Image, camera.topic, 1) for name, camera in config.cameras.items()}
@@ -82,21 +84,22 @@ class SimNode:
             "knock": lambda: world.knock(name),
             "jam": lambda: world.jam(name),
             "dim": world.dim,
-            "intrude": world.intrude,
+            "intrude": lambda: world.intrude(),
             "cube": lambda: world.place_cube(*map(float, name.split())),
             "mend": self._mend,
         }
         try:
             changes[word]()
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             self._shell.log.error(f"cannot do {message.data!r} ({error}); the words are {', '.join(changes)}")
 
     def _mend(self) -> None:
         self._frozen.clear()
         self._unplugged.clear()
         self.world.dim(1.0)
-        self.world.intrude(False)
-        for camera in CAMERAS:
+        if hasattr(self.world, "intrude"):
+            self.world.intrude(False)
+        for camera in self.world.cameras:
             self.world.knock(camera, 0)
         for joint in JOINTS:
             self.world.jam(joint, False)

@@ -18,7 +18,7 @@ def default_max_age(channel: str, rate: float) -> float:
 
 def channel_fault(name: str, channel: Channel | None, max_age: float, elapsed: float = 0.0) -> Cause | None:
     """Why this channel cannot be acted on, `elapsed` seconds after it was stamped."""
-    label = name if name == JOINTS else f"{name} camera"
+    label = f"{name} camera" if channel and channel.camera else name
     if channel is None or channel.age is None:
         detail = (channel and channel.detail) or "nothing received yet. Check its driver and topic."
         return Cause("unavailable", "sensor", "unknown", f"{label}: {detail}", name)

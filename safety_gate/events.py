@@ -7,9 +7,10 @@ from typing import Literal
 import msgspec
 
 from safety_gate.decision import Cause
+from safety_gate.estimate import Estimate
 from safety_gate.layout import Floats, Pixels
 
-JOINTS = "joints"  # the name of the joint channel; a camera's channel has the camera's name
+JOINTS = "joints"  # the name of the joint channel; any other is named after its camera or estimate
 
 Driver = Literal["policy", "teleoperation"]
 Order = Literal["stop", "reset", "recover", "park"]
@@ -26,6 +27,7 @@ class Channel(msgspec.Struct, frozen=True):
     latency: float = 0.0  # from capture to arrival
     interval: float | None = None  # between the last two arrivals
     health: float = 0.0  # the recent share of the expected samples that came and were valid
+    camera: bool = False
 
 
 class Session(msgspec.Struct, frozen=True):
@@ -49,6 +51,7 @@ class Sensed:
     session: Session | None = None
     episode: int = 0  # any change starts a new episode
     overloaded: tuple[str, ...] = ()  # joints whose servo reports overload
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from safety_gate.calibration import calibrate
+from safety_gate.certifier import Certifier
 from safety_gate.layout import Layout
 from safety_gate.limits import Limits, Workspace
 from safety_gate.model import GateModel
@@ -22,6 +23,7 @@ def fit(
     false_block_rate: float | None = None,
     shadow: bool = False,
     scorers: Sequence[type[Scorer]] = BUILT_IN,
+    certifiers: Sequence[Certifier] = (),
     workspace: Workspace | None = None,
     progress: Callable[..., None] | None = None,
 ) -> GateModel:
@@ -32,4 +34,4 @@ def fit(
     # A pose that an episode really started from: the average of two may be one that the arm cannot take.
     starts = np.array([episode.states[0] for episode in episodes])
     start = starts[np.abs((starts - np.median(starts, axis=0)) / layout.degree).sum(axis=1).argmin()]
-    return GateModel(layout, limits, start, tuple(fitted), shadow).lock(calibration)
+    return GateModel(layout, limits, start, tuple(fitted), shadow, tuple(certifiers)).lock(calibration)

@@ -38,6 +38,8 @@ class Gate:
         self._judge = Judge(model) if driver == "policy" else None
         self._senses, self._stall = Senses(layout, max_age or {}), Stall(layout, model.limits.stall)
         self._schedule, self._motion, self._latch = Schedule(layout), Motion(layout), Latch()
+        self._learned = [f"scorer:{scorer.name}" for scorer in model.scorers]
+        self._learned += [f"certifier:{certifier.name}" for certifier in model.certifiers]
         self._stepped: float | None = None
         self._rivals = 0
         self._errand: Errand | None = None
@@ -172,8 +174,7 @@ class Gate:
         names = ["latch", "exclusive", "arm", "sensors", "limits"]
         if self._errand:
             return names
-        scorers = () if self._by_hand() else self._model.scorers
-        return [*names, "session", "proposal", *(f"scorer:{scorer.name}" for scorer in scorers)]
+        return [*names, "session", "proposal", *(() if self._by_hand() else self._learned)]
 
     def _session_fault(self) -> Cause | None:
         session = self._senses.tick.session
@@ -219,7 +220,11 @@ class Gate:
             return
         ahead = rows[1:] if len(rows) > 1 else None
         seams = {0: (rows, unused)} if admitted and len(unused) else {}
-        for score, fault in self._judge.assess(ask, measured, target, self._senses.views(now), ahead, seams):
+        views, estimates = self._senses.views(now), self._senses.estimates(now)
+        for certifier in self._model.certifiers:
+            plan = schedule.remaining if len(schedule.remaining) else target[None]
+            found.certify(f"certifier:{certifier.name}", self._judge.certify(certifier, measured, plan, estimates))
+        for score, fault in self._judge.assess(ask, measured, target, views, estimates, ahead, seams):
             found.scores.append(score)
             found.certify(f"scorer:{score.scorer}", fault)
         if admitted:

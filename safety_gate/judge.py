@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from safety_gate.certifier import Certifier
 from safety_gate.decision import Cause, Score, Stage
+from safety_gate.estimate import Estimate
 from safety_gate.layout import Floats, Pixels
 from safety_gate.model import GateModel
 from safety_gate.scorers.base import Scorer
@@ -54,20 +56,34 @@ class Judge:
         state: Floats,
         action: Floats,
         views: Mapping[str, Pixels],
+        estimates: Mapping[str, Estimate],
         ahead: Floats | None,
         seams: Mapping[int, tuple[Floats, Floats]],
     ) -> list[tuple[Score, Cause | None]]:
         self._rows[:, -1] = state, action, action
         views = {name: view[None] for name, view in views.items()}
+        features = {name: np.array([estimate.values]) for name, estimate in estimates.items()}
         verdicts = []
         for scorer, recent in zip(self._model.scorers, self._recent, strict=True):
             states, actions, sent = self._rows[:, -1 - min(self._known, scorer.history) :]
+            steps = Steps(states, actions, sent, 1, views, ahead, seams, features)
             try:
-                verdict = self._weigh(scorer, ask(scorer, Steps(states, actions, sent, 1, views, ahead, seams)), recent)
+                verdict = self._weigh(scorer, ask(scorer, steps), recent)
             except Exception as error:  # whatever goes wrong in a scorer, the answer is a hold
                 verdict = self._failed(scorer, str(error) if isinstance(error, ScorerFailure) else f"raised {error!r}")
             verdicts.append(verdict)
         return verdicts
+
+    def certify(self, certifier: Certifier, state: Floats, rows: Floats, seen: Mapping[str, Estimate]) -> Cause | None:
+        try:
+            fault = certifier.certify(state, rows, seen)
+            if fault is None or fault.state != "safe":
+                return fault
+            failure = "gave a cause, yet called it safe"
+        except Exception as error:
+            failure = f"raised {error!r}"
+        detail = f"detector failure: the {certifier.name} certifier {failure}."
+        return Cause("detector_failure", "scorer", "unknown", detail, certifier.name)
 
     def _weigh(self, scorer: Scorer, answer: Floats, recent: deque[float]) -> tuple[Score, Cause | None]:
         if np.shape(answer) != (1, len(scorer.parts)):
@@ -81,7 +97,7 @@ class Judge:
         score = Score(scorer.name, value, part)
         if value < self.threshold or self._model.shadow:
             return score, None
-        stage: Stage = "arm" if scorer.latches else "sensor" if part in self._model.layout.cameras else "policy"
+        stage: Stage = "arm" if scorer.latches else "sensor" if part in self._model.layout.channels else "policy"
         detail = f"{scorer.explain(column)}: {scorer.name} {value:.3g} (limit {self.threshold:.3g})."
         return score, Cause(scorer.name, stage, "unsafe", detail, part, value, self.threshold, scorer.latches)
 

@@ -24,6 +24,12 @@ class Layout(msgspec.Struct, frozen=True):
     rate: float
     degree: tuple[float, ...]
     cameras: tuple[str, ...] = ()
+    estimates: dict[str, int] = {}  # by estimated channel, how many values it has
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Those that the gate reads, besides the joints."""
+        return (*self.cameras, *self.estimates)
 
     @property
     def grippers(self) -> Mask:

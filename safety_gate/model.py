@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from safety_gate.calibration import Calibration
+from safety_gate.certifier import Certifier
 from safety_gate.errors import LockError
 from safety_gate.layout import Floats, Layout
 from safety_gate.limits import Limits
@@ -44,6 +45,7 @@ class GateModel:
     start: Floats  # the pose that `recover` returns to
     scorers: tuple[Scorer, ...] = ()
     shadow: bool = False  # scores are logged but do not veto; a scorer's failure still does
+    certifiers: tuple[Certifier, ...] = ()
     _lock: Lock = field(default_factory=Lock, init=False, repr=False)
 
     def lock(self, calibration: Calibration) -> "GateModel":

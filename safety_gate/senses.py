@@ -1,15 +1,19 @@
 """The latest tick, judged against the age limits of whoever holds control."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from safety_gate import causes
 from safety_gate.channels import channel_fault, default_max_age, first_fault
 from safety_gate.decision import Cause
+from safety_gate.estimate import Estimate
 from safety_gate.events import JOINTS, Sensed
 from safety_gate.layout import Floats, Layout, Pixels
+
+Payload = TypeVar("Payload")
 
 
 class Senses:
@@ -17,7 +21,7 @@ class Senses:
         self.tick = Sensed(-math.inf, {}, None)
         self.silence = max(0.1, 2.5 / layout.rate)  # seconds without a tick that are a hold
         self._layout = layout
-        self._own = {name: max_age.get(name, default_max_age(name, layout.rate)) for name in (JOINTS, *layout.cameras)}
+        self._own = {name: max_age.get(name, default_max_age(name, layout.rate)) for name in (JOINTS, *layout.channels)}
         self._max_age = self._required = self._own | dict(max_age)
 
     def take(self, tick: Sensed, now: float) -> bool:
@@ -45,15 +49,22 @@ class Senses:
             or not np.isfinite(tick.joints).all()
         ):
             return None, causes.unreadable(JOINTS)
-        unseen = (causes.unreadable(c) for c in self._layout.cameras if c in self._required and c not in tick.views)
+        absent = (n for n in self._layout.channels if n not in tick.views and n not in tick.estimates)
+        unseen = (causes.unreadable(name) for name in absent if name in self._required)
         return tick.joints, first_fault(tick.channels, self._required, elapsed) or next(unseen, None)
 
     def views(self, now: float) -> dict[str, Pixels]:
         """The thumbnails that count as evidence."""
+        return self._evidence(self._layout.cameras, self.tick.views, now)
+
+    def estimates(self, now: float) -> dict[str, Estimate]:
+        return self._evidence(self._layout.estimates, self.tick.estimates, now)
+
+    def _evidence(self, names: Iterable[str], payloads: Mapping[str, Payload], now: float) -> dict[str, Payload]:
         tick = self.tick
         return {
-            name: tick.views[name]
-            for name in self._layout.cameras
-            if name in tick.views
+            name: payloads[name]
+            for name in names
+            if name in payloads
             and not channel_fault(name, tick.channels.get(name), self._max_age[name], now - tick.time)
         }

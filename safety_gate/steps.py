@@ -15,9 +15,11 @@ class Episode:
     views: Mapping[str, Pixels] = field(default_factory=dict)  # (T, *THUMBNAIL) each
     # For a policy's run, by the step at which a chunk replaced another: (new rows, the old chunk's unused rows).
     seams: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)
+    features: Mapping[str, Floats] = field(default_factory=dict)  # (T, size) values of each estimated channel
 
     def as_steps(self) -> "Steps":
-        return Steps(self.states, self.actions, self.actions, len(self.states), self.views, seams=self.seams)
+        count = len(self.states)
+        return Steps(self.states, self.actions, self.actions, count, self.views, None, self.seams, self.features)
 
 
 @dataclass(slots=True)
@@ -35,3 +37,4 @@ class Steps:
     views: Mapping[str, Pixels]  # (count, *THUMBNAIL); a camera that is optional and out is absent
     ahead: Floats | None = None  # (K, J) the rest of a chunk that has just arrived; counts toward the last step's score
     seams: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)  # as in Episode, keyed 0..count-1
+    features: Mapping[str, Floats] = field(default_factory=dict)  # (count, size); absent like a view

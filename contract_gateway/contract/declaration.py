@@ -21,6 +21,12 @@ class Schema(msgspec.Struct, frozen=True):
     cameras: dict[str, Size] = {}
     calibration: dict[str, dict[str, int]] = {}  # LeRobot's calibration by joint, where there is one
     version: int = CONTRACT_VERSION
+    estimates: dict[str, int] = {}  # by estimated channel, how many values it has
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Besides the joints."""
+        return (*self.cameras, *self.estimates)
 
 
 class Statistics(msgspec.Struct, frozen=True):
@@ -31,7 +37,7 @@ class Statistics(msgspec.Struct, frozen=True):
 
 
 class Declaration(msgspec.Struct, frozen=True):
-    """What a consumer reads and how it acts. `schema.cameras` are the cameras that it reads.
+    """What a consumer reads and how it acts. `schema.channels` are those that it reads.
 
     Datasets and checkpoints do not store units. A consumer that leaves them None takes the gate's, and must then
     show by its `statistics` that it was trained on data like the gate's.
@@ -40,8 +46,8 @@ class Declaration(msgspec.Struct, frozen=True):
     name: str
     driver: Driver
     schema: Schema
-    optional: tuple[str, ...] = ()  # cameras that it can act without
-    dropped: tuple[str, ...] = ()  # cameras that it knowingly ignores
+    optional: tuple[str, ...] = ()  # channels that it can act without
+    dropped: tuple[str, ...] = ()  # channels that it knowingly ignores
     max_age: dict[str, float] = {}  # by channel, where it needs fresher data than the robot's limit
     history: int = 1  # consecutive ticks per observation
     statistics: Statistics | None = None

@@ -36,13 +36,13 @@ def consumer_differences(robot: Schema, mode: Driver, consumer: Declaration) -> 
     if consumer.schema.units is None and (consumer.driver != "policy" or consumer.statistics is None):
         yield "units: the consumer states neither its units nor the statistics of its training data."
     yield from schema_differences(robot, consumer.schema, "the consumer")
-    read = consumer.schema.cameras
-    for camera in robot.cameras:
-        if camera not in read and camera not in consumer.dropped:
-            yield f"cameras: the consumer does not read {camera}. List it under `policy: dropped:` to run without it."
+    read = consumer.schema.channels
+    for name in robot.channels:
+        if name not in read and name not in consumer.dropped:
+            yield f"channels: the consumer does not read {name}. List it under `policy: dropped:` to run without it."
     for name in consumer.optional:
         if name not in read:
-            yield f"optional: {name} is not a camera that the consumer reads."
+            yield f"optional: {name} is not a camera or estimate that the consumer reads."
     for name in consumer.dropped:
         if name in read:
             yield f"dropped: the consumer reads {name}, so it cannot be dropped."
@@ -69,6 +69,10 @@ def schema_differences(robot: Schema, other: Schema, who: str, we: str = "the ro
         elif robot.cameras[camera] != (width, height):
             offered = "x".join(map(str, robot.cameras[camera]))
             yield f"shape: {camera} is {offered} for {we}, {width}x{height} for {who}. `resize:` converts."
+    for name, size in other.estimates.items():
+        if robot.estimates.get(name) != size:
+            offered = f"{robot.estimates[name]} values" if name in robot.estimates else "no such channel"
+            yield f"estimates: {who} needs {name} with {size} values, but {we} has {offered}."
 
 
 def statistics_differences(layout: Layout, gate: Statistics, consumer: Statistics) -> Iterator[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from contract_gateway.contract.declaration import CONTRACT_VERSION
 from safety_gate.decision import Decision
+from safety_gate.estimate import Estimate
 from safety_gate.events import Channel, Notice, Proposed, Sensed, Session
 from safety_gate.layout import THUMBNAIL, Floats, Pixels
 
@@ -19,6 +20,17 @@ DECISION_TOPIC = "/contract_gateway/decision"
 def _check_version(version: int) -> None:
     if version != CONTRACT_VERSION:
         raise ValueError(f"it has contract version {version}, and this release reads {CONTRACT_VERSION}")
+
+
+class Estimated(msgspec.Struct, frozen=True):
+    """What an estimator node publishes. `stamp` is on the wall clock, as a header's is."""
+
+    stamp: float
+    estimate: Estimate
+    version: int = CONTRACT_VERSION
+
+    def __post_init__(self) -> None:
+        _check_version(self.version)
 
 
 class Contract(msgspec.Struct, frozen=True):
@@ -34,6 +46,7 @@ class Contract(msgspec.Struct, frozen=True):
     episode: int = 0
     overloaded: tuple[str, ...] = ()
     refused: int = 0  # handshakes, proposals and unreadable messages that the gateway has turned away
+    estimates: dict[str, Estimate] = {}
 
     def __post_init__(self) -> None:
         _check_version(self.version)
@@ -43,7 +56,8 @@ class Contract(msgspec.Struct, frozen=True):
     def as_event(self) -> Sensed:
         joints = None if self.joints is None else np.array(self.joints)
         views = {name: np.frombuffer(data, np.uint8).reshape(THUMBNAIL) for name, data in self.thumbnails.items()}
-        return Sensed(self.time, self.channels, joints, views, self.session, self.episode, self.overloaded)
+        status = self.session, self.episode, self.overloaded
+        return Sensed(self.time, self.channels, joints, views, *status, self.estimates)
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,8 @@ class Proposal(msgspec.Struct, frozen=True):
     shape: tuple[int, int]  # steps, joints
     data: bytes  # little-endian float64, row by row
     error: str = ""  # why the consumer's chunk could not be read, in which case this one is empty
+    original: bytes = b""  # the consumer's own chunk, where guidance changed it
+    figures: dict[str, float] = {}  # what guidance found, by name
     version: int = CONTRACT_VERSION
 
     def __post_init__(self) -> None:

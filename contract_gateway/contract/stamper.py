@@ -9,6 +9,7 @@ import numpy as np
 from contract_gateway.contract import images
 from contract_gateway.contract.declaration import Size
 from contract_gateway.contract.units import JointMap
+from safety_gate.estimate import Estimate
 from safety_gate.events import JOINTS, Channel
 from safety_gate.layout import Layout, Pixels, is_gripper
 
@@ -24,7 +25,7 @@ HEALTH_TIME = 2.0  # seconds over which health is averaged
 
 @dataclass(slots=True)
 class _Stream:
-    """The latest sample of one joint or camera."""
+    """The latest sample of one joint, camera or estimator."""
 
     arrived: float | None = None
     latency: float = 0.0
@@ -55,6 +56,11 @@ class _Camera(_Stream):
     moving_since: float | None = None  # when the arm left that pose
 
 
+@dataclass(slots=True)
+class _Estimator(_Stream):
+    estimate: Estimate | None = None
+
+
 class Stamper:
     """`max_age` and `rates` are by channel. `sizes` are the pictures that the cameras must deliver.
 
@@ -75,7 +81,8 @@ class Stamper:
         self._joints = {name: _Joint(degree=degree) for name, degree in zip(layout.joints, layout.degree, strict=True)}
         self._arm = [joint for name, joint in self._joints.items() if not is_gripper(name)]
         self._cameras = {name: _Camera() for name in sizes}
-        self._health = dict.fromkeys((JOINTS, *sizes), 0.0)
+        self._estimators = {name: _Estimator() for name in layout.estimates}
+        self._health = dict.fromkeys((JOINTS, *sizes, *layout.estimates), 0.0)
 
     def joints(
         self,
@@ -137,12 +144,23 @@ class Stamper:
         camera.arrive(now, latency, problem)
         camera.frame = camera.thumbnail = None
 
+    def estimate(self, name: str, now: float, estimate: Estimate, latency: float = 0.0) -> None:
+        estimator, size, problem = self._estimators[name], self._layout.estimates[name], estimate.defect()
+        if len(estimate.values) != size and not problem:
+            problem = f"it has {len(estimate.values)} values, not {size}."
+        estimator.arrive(now, latency, problem)
+        estimator.estimate = estimate
+
     def stamp(self, now: float) -> tuple[dict[str, Channel], tuple[float, ...] | None, dict[str, bytes]]:
         """Once a tick: every channel's state, the joints and the thumbnails."""
         channels = {JOINTS: self._channel(JOINTS, self._worst_joint(), now)}
         channels |= {name: self._channel(name, camera, now) for name, camera in self._cameras.items()}
+        channels |= {name: self._channel(name, estimator, now) for name, estimator in self._estimators.items()}
         joints = tuple(joint.value for joint in self._joints.values()) if channels[JOINTS].available else None
         return channels, joints, {name: c.thumbnail for name, c in self._cameras.items() if c.thumbnail is not None}
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {name: each.estimate for name, each in self._estimators.items() if each.estimate is not None}
 
     def overloaded(self) -> tuple[str, ...]:
         return tuple(name for name, joint in self._joints.items() if joint.overloaded)
@@ -185,9 +203,9 @@ class Stamper:
 
     def _channel(self, name: str, stream: _Stream, now: float) -> Channel:
         if stream.arrived is None:
-            return Channel(detail=stream.detail)
+            return Channel(detail=stream.detail, camera=name in self._cameras)
         valid, waited = not stream.reason, now - stream.arrived
         good = valid and waited < 1.5 / self._rates[name]
         health = self._health[name] = self._health[name] + (good - self._health[name]) / self._layout.steps(HEALTH_TIME)
-        age = waited + stream.latency
-        return Channel(True, valid, stream.reason, stream.detail, age, stream.latency, stream.interval, health)
+        timing = waited + stream.latency, stream.latency, stream.interval
+        return Channel(True, valid, stream.reason, stream.detail, *timing, health, name in self._cameras)

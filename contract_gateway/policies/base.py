@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from numpy.typing import ArrayLike
 
 from contract_gateway.contract.declaration import Declaration
 from contract_gateway.contract.messages import Contract
+from safety_gate.estimate import Estimate
 from safety_gate.layout import Floats, Pixels
 
 
@@ -19,6 +20,7 @@ class Observation:
     frames: Mapping[str, Pixels]  # (height, width, 3) RGB, read-only; an optional camera that is out is absent
     contract: Contract
     earlier: tuple["Observation", ...] = ()  # the `history - 1` ticks before, oldest first
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)  # absent like a frame
 
 
 class PolicyUnavailable(ConnectionError):

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +43,7 @@ class Consumer:
         seen = [observation for tick in ticks if (observation := self._observation(tick))]
         if len(seen) < self._policy.declaration.history:
             return None
-        return self._policy.act(Observation(seen[-1].joints, seen[-1].frames, contract, tuple(seen[:-1])))
+        return self._policy.act(replace(seen[-1], earlier=tuple(seen[:-1])))
 
     def plan(self, chunk: ArrayLike, latency: float) -> None:
         """Ask again halfway through the chunk, or sooner if the answer would otherwise come after its end."""
@@ -56,7 +57,8 @@ class Consumer:
         if contract.joints is None or not out.issubset(session.optional):
             return None
         frames = {name: frame for name, frame in tick.frames.items() if name not in out}
-        return Observation(np.array(contract.joints), frames, contract)
+        estimates = {n: each for n, each in contract.estimates.items() if n in session.max_age and n not in out}
+        return Observation(np.array(contract.joints), frames, contract, (), estimates)
 
 
 def consume(policy: Policy, link: Link, stop: threading.Event, jpeg: int | None = None) -> None:

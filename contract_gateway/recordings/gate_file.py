@@ -14,12 +14,13 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from contract_gateway.contract.declaration import Schema, Statistics
-from contract_gateway.scorers import scorer_type
+from contract_gateway.scorers import certifier_type, scorer_type
 from safety_gate.calibration import Calibration
 from safety_gate.errors import Refusal
 from safety_gate.layout import Layout
 from safety_gate.limits import Limits, Workspace
 from safety_gate.model import GateModel
+from safety_gate.scorers.base import Arrays
 
 FORMAT = 1
 MAX_BYTES = 1 << 29
@@ -55,6 +56,7 @@ class _Header(_Version):
     shadow: bool
     floor: float | None
     arms: tuple[tuple[int, ...], ...]
+    certifiers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class GateFile:
     digest: str
     provenance: Provenance
     model: GateModel
+    guidance: Arrays  # empty unless it was fitted with guidance
 
 
 def refuse_existing(path: Path) -> None:
@@ -72,7 +75,7 @@ def refuse_existing(path: Path) -> None:
         raise Refusal(f"Cannot write {path}: there is no folder {path.parent}.")
 
 
-def write_gate(path: Path, model: GateModel, provenance: Provenance) -> GateFile:
+def write_gate(path: Path, model: GateModel, provenance: Provenance, guidance: Arrays | None = None) -> GateFile:
     """The file appears whole or not at all."""
     refuse_existing(path)
     space = model.limits.workspace
@@ -81,10 +84,14 @@ def write_gate(path: Path, model: GateModel, provenance: Provenance) -> GateFile
         arrays |= {"workspace/scale": space.scale, "workspace/offset": space.offset}
     for scorer in model.scorers:
         arrays |= {f"scorer/{scorer.name}/{name}": array for name, array in scorer.arrays.items()}
+    for certifier in model.certifiers:
+        arrays |= {f"certifier/{certifier.name}/{name}": array for name, array in certifier.arrays.items()}
+    arrays |= {f"guidance/{name}": array for name, array in (guidance or {}).items()}
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     names = tuple(scorer.name for scorer in model.scorers)
     floor, arms = (space.floor, space.arms) if space else (None, ())
-    facts = _Header(FORMAT, provenance, model.layout, model.calibration, names, model.shadow, floor, arms)
+    certifiers = tuple(certifier.name for certifier in model.certifiers)
+    facts = _Header(FORMAT, provenance, model.layout, model.calibration, names, model.shadow, floor, arms, certifiers)
     header = msgspec.json.encode(facts).decode()
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         with Path(folder, "gate").open("wb") as file:
@@ -112,19 +119,23 @@ def read_gate(path: str | Path) -> GateFile:
         if _digest(text, arrays) != metadata["digest"]:
             raise Refusal(f"{path} was edited or damaged: its digest does not match. Copy or fit it again.")
         header = msgspec.json.decode(text, type=_Header)
-        return GateFile(path, metadata["digest"], header.provenance, _model(header, arrays))
+        return GateFile(path, metadata["digest"], header.provenance, _model(header, arrays), under("guidance/", arrays))
     except (safetensors.SafetensorError, msgspec.MsgspecError, KeyError, TypeError, RecursionError) as error:
         raise Refusal(f"{path} is truncated, damaged or not a gate file ({error}). Copy or fit it again.") from None
 
 
-def _model(header: _Header, arrays: Mapping[str, NDArray[Any]]) -> GateModel:
-    def under(prefix: str) -> dict[str, NDArray[Any]]:
-        return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+def under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-    workspace = None if header.floor is None else Workspace(header.floor, header.arms, **under("workspace/"))
-    limits = Limits(**under("limits/"), workspace=workspace)
-    scorers = tuple(scorer_type(name)(header.layout, under(f"scorer/{name}/")) for name in header.scorers)
-    return GateModel(header.layout, limits, arrays["start"], scorers, header.shadow).lock(header.calibration)
+
+def _model(header: _Header, arrays: Mapping[str, NDArray[Any]]) -> GateModel:
+    workspace = None if header.floor is None else Workspace(header.floor, header.arms, **under("workspace/", arrays))
+    limits = Limits(**under("limits/", arrays), workspace=workspace)
+    scorers = tuple(scorer_type(name)(header.layout, under(f"scorer/{name}/", arrays)) for name in header.scorers)
+    certifiers = tuple(certifier_type(n)(header.layout, under(f"certifier/{n}/", arrays)) for n in header.certifiers)
+    return GateModel(header.layout, limits, arrays["start"], scorers, header.shadow, certifiers).lock(
+        header.calibration
+    )
 
 
 def _digest(header: str, arrays: Mapping[str, NDArray[Any]]) -> str:
