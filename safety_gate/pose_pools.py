@@ -37,7 +37,7 @@ def pool(layout: Layout, runs: Sequence[Floats]) -> tuple[Floats, Indices]:
     steps = np.linspace(0, ends[-1] - 1, min(ends[-1], CANDIDATES)).round().astype(np.intp)
     run = np.searchsorted(ends, steps, "right")
     states = np.concatenate(runs)[steps]
-    chosen, distances = _spread(np.ascontiguousarray((states / layout.degree).T))
+    chosen, distances = spread(states / layout.degree, ANCHORS, FINEST)
     nearest = distances.argmin(axis=0)
 
     firsts = np.flatnonzero(np.diff(run, prepend=-1))
@@ -51,13 +51,14 @@ def pool(layout: Layout, runs: Sequence[Floats]) -> tuple[Floats, Indices]:
     return states[chosen], around.clip((ends - lengths)[run[picks]], ends[run[picks]] - 1).reshape(len(chosen), -1)
 
 
-def _spread(poses: Floats) -> tuple[list[int], Floats]:
-    """Of (J, N) poses, each next the furthest from those before, and the (A, N) squared distances to them."""
+def spread(points: Floats, most: int, finest: float) -> tuple[list[int], Floats]:
+    """Which of N points to keep, each the furthest from those before, and the (kept, N) squared distances to them."""
+    columns = np.ascontiguousarray(points.T)
     chosen: list[int] = []
     distances = []
-    gaps = np.full(poses.shape[1], np.inf)
-    while len(chosen) < ANCHORS and gaps.max() > FINEST**2:
+    gaps = np.full(len(points), np.inf)
+    while len(chosen) < most and gaps.max() > finest**2:
         chosen.append(int(gaps.argmax()))
-        distances.append(((poses - poses[:, chosen[-1], None]) ** 2).sum(axis=0))
+        distances.append(((columns - columns[:, chosen[-1], None]) ** 2).sum(axis=0))
         gaps = np.minimum(gaps, distances[-1])
     return chosen, np.array(distances)

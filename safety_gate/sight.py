@@ -31,7 +31,7 @@ GLARE = 200.0  # levels; anything brighter may clip when the exposure drifts
 EDGE = 0.15  # of the picture's brightness: a step this high is a whole edge, so that no strong one outweighs the rest
 FEW_EDGES = 1.0  # whole edges; with only this much to go by, their loss counts half
 BINS = (8, 32, 32)  # of the palette: brightness, then the two colours
-RARE = 0.002  # a colour that covers less than this of the pictures from every pose is not in the palette
+RARE, COMMON = 0.002, 0.03  # of the pictures from any one pose: a colour is wholly new under one, known over the other
 
 _MIXES = np.array([[0.3, 0.5, 0.2], [0.5, -0.5, 0.0], [-0.25, -0.25, 0.5]])  # brightness, red-green, blue-yellow
 _TO_CELLS = np.tile(_MIXES / 4, 2).astype(np.float32)  # from two pixels side by side, each summed with the one below
@@ -73,15 +73,16 @@ def learn(pictures: Pixels, pools: Indices) -> Arrays:
     # Edges that stay put at this pose, and those that do at every pose, which also hold at a pose never shown.
     mean, square = (np.stack(np.broadcast_arrays(own, np.mean(own, axis=0)), axis=2) for own in (means, squares))
     filters = _steady(mean, square)
+    share = _neighbours(np.max(shares, axis=0).reshape(BINS)).ravel()
     learnt = {
+        "unseen": np.log(COMMON / share.clip(RARE, COMMON)) / math.log(COMMON / RARE),
         "usual": np.array(usual),
         "middle": (low + high) / 2,
         "reach": (high - low) / 2,
         "filters": filters,
         "expected": (filters * mean).sum(axis=-1),
     }
-    palette = _neighbours(np.max(shares, axis=0).reshape(BINS)).ravel() > RARE
-    return {name: array.astype(np.float32) for name, array in learnt.items()} | {"palette": palette.astype(np.uint8)}
+    return {name: array.astype(np.float32) for name, array in learnt.items()}
 
 
 class Sight:
@@ -90,11 +91,11 @@ class Sight:
         self._middle, self._reach = arrays["middle"], arrays["reach"]  # (A, 3, CELLS) the span of what was seen
         self._filters = arrays["filters"]  # (A, across or down, at this pose or at all, edges)
         self._expected = arrays["expected"]  # (A, 2, 2) what the filters give on the usual picture
-        self._unseen = (arrays["palette"] == 0).astype(np.float32)
-        self._whole_edge: Singles = EDGE * self._usual.mean(axis=1)
+        self._unseen = arrays["unseen"]  # from 0 to 1 for each bin of the palette
+        self._whole_edge = (EDGE * self._usual.mean(axis=1)).astype(np.float32)
 
     def measure(self, anchors: Indices, pictures: Pixels, out: Floats) -> None:
-        """Fill (N, 5) `out`: light, edges lost at this pose and at all, the area odd in place and odd in colour."""
+        """Fill (N, 5) `out`: light, edges lost at this pose and at all, a window odd in place and odd in colour."""
         cells = _cells(pictures)
         gain = _level(cells, self._usual.take(anchors, 0))
         out[:, 0] = np.abs(np.log(gain)) / math.log(LIGHT)

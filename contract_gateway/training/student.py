@@ -20,6 +20,7 @@ EPISODES = 8  # at most are decoded a second time for their full frames
 FEATURES = 16  # the teacher's principal components that the student learns
 HIDDEN = 48
 STEPS, BATCH = 1500, 256
+EXPOSURES = (0.8, 1.0, 1.1, 1.25)
 # Half of the lessons are spoilt, or the student would know nothing of what is not in the demonstrations.
 SPOILERS = (view_faults.cover, view_faults.hand, view_faults.cover, view_faults.knock, view_faults.another_scene)
 
@@ -39,21 +40,24 @@ def distil(teacher: Teacher, dataset: Dataset, indices: Sequence[int], cameras: 
 
 def train(pictures: Pixels, features: Singles) -> Arrays:
     """The network that maps N thumbnails to the main components of their (N, patches, width) features."""
-    inputs = torch.from_numpy(patches(pictures)).flatten(0, 1)
+    exposed = [patches((pictures * gain).clip(0, 255).astype(np.uint8)) for gain in EXPOSURES]
+    inputs = torch.from_numpy(np.array(exposed)).flatten(1, 2)
     targets = torch.from_numpy(features - features.mean(axis=(0, 1))).flatten(0, 1)
     targets = targets @ torch.linalg.eigh(targets.T @ targets).eigenvectors[:, -FEATURES:]
     targets /= targets.square().sum(1).mean().sqrt() + 1e-9
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        widths = (inputs.shape[1], *[HIDDEN] * (LAYERS - 1), targets.shape[1])
+        widths = (inputs.shape[2], *[HIDDEN] * (LAYERS - 1), targets.shape[1])
         layers = [torch.nn.Linear(*pair) for pair in pairwise(widths)]
         network = torch.nn.Sequential(*[part for layer in layers for part in (layer, torch.nn.ReLU())][:-1])
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=STEPS)
-        for rows in torch.randint(len(inputs), (STEPS, BATCH)):
-            # Shading and noise must change nothing.
-            varied = (inputs[rows] + 1) * (1 + 0.05 * torch.randn(BATCH, 1)) - 1 + 0.02 * torch.randn(widths[0])
+        for rows in torch.randint(len(targets), (STEPS, BATCH)):
+            # Exposure, shading and the colour of the light must change nothing.
+            light = 1 + 0.07 * torch.randn(BATCH, 1, 1) + 0.02 * torch.randn(BATCH, 1, 3)
+            shown = inputs[torch.randint(len(EXPOSURES), (BATCH,)), rows].view(BATCH, -1, 3)
+            varied = ((shown + 1) * light - 1).flatten(1)
             optimiser.zero_grad()
             (network(varied) - targets[rows]).square().sum(1).mean().backward()
             optimiser.step()

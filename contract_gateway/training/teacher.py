@@ -34,13 +34,14 @@ class Teacher:
             model = AutoModel.from_pretrained(source, config=config, use_safetensors=True, dtype=torch.float32)
         except (OSError, ValueError, SafetensorError) as error:
             raise Refusal(f"Cannot load the teacher {source}: {str(error).splitlines()[0]} {ways}") from error
-        self._model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self._model = model.requires_grad_(False).to(
+            torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        )
         self._video = config.model_type == "vjepa2"
         self._tokens = config.crop_size // config.patch_size if self._video else TOKENS
         self._side = self._tokens * config.patch_size
         self.lessons = LESSONS[config.model_type]
 
-    @torch.inference_mode()
     def features(self, frame: Pixels) -> Singles:
         """(patches, width) for a (height, width, 3) RGB frame, averaged over each of the student's patches."""
         square = (resize(frame, (self._side, self._side)) - MEAN) / DEVIATION

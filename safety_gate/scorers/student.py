@@ -6,20 +6,21 @@ from typing import ClassVar
 import numpy as np
 
 from safety_gate.layout import THUMBNAIL, Floats, Layout, Pixels
-from safety_gate.pose_pools import Indices
+from safety_gate.pose_pools import Indices, spread
 from safety_gate.scorers.base import Arrays
 from safety_gate.scorers.camera import BLOCK, CameraScorer, Look
 from safety_gate.sight import BLACK, Singles
 from safety_gate.steps import Episode
 
 # The least that is worth a hold, where 1 is the usual distance of a patch's features from the mean of all patches.
-ANYWHERE = 0.6
-EVERYWHERE = 0.2
+ANYWHERE = 0.8  # for the one patch that is furthest from every known one
+EVERYWHERE = 0.2  # on average, beyond what each place showed from this pose
 
 STRIDE = 5  # pixels; a patch is two strides each way
 TILES = (THUMBNAIL[0] // STRIDE, THUMBNAIL[1] // STRIDE)
 LAYERS = 3
 SPREAD = 2.0  # standard deviations within which a feature is as usual
+REMEMBERED, KNOWN = 256, 192  # pictures that are searched for patches unlike each other, and patches kept
 
 _PIXELS = np.arange(np.prod(THUMBNAIL)).reshape(THUMBNAIL)
 _PATCHES = np.array(
@@ -35,7 +36,7 @@ class Student(CameraScorer):
 
     name = "student"
     findings = (
-        "part of the {} camera's picture is unlike anything seen from this pose; clear the workspace",
+        "the {} camera shows something unlike anything in the demonstrations; clear the workspace",
         "the {} camera's scene is unlike any seen from this pose; check that it is the right one and has not moved",
     )
     network: ClassVar[Arrays] = {}
@@ -53,16 +54,23 @@ class Student(CameraScorer):
     def learn(cls, pictures: Pixels, pools: Indices) -> Arrays:
         blocks = np.split(pictures, range(BLOCK, len(pictures), BLOCK))
         seen = np.concatenate([embed(cls.network, block) for block in blocks])
-        middle, spread = zip(*((seen[pool].mean(axis=0), seen[pool].std(axis=0)) for pool in pools), strict=True)
-        return {**cls.network, "middle": np.array(middle), "reach": np.float32(SPREAD) * np.array(spread)}
+        middle, deviation = zip(*((seen[pool].mean(axis=0), seen[pool].std(axis=0)) for pool in pools), strict=True)
+        some = seen[:: -(-len(seen) // REMEMBERED)].reshape(-1, seen.shape[2])
+        known = some[spread(some.astype(float), KNOWN, ANYWHERE / 8)[0]]
+        return {**cls.network, "known": known, "middle": np.array(middle), "reach": SPREAD * np.array(deviation)}
 
     def look(self, arrays: Arrays) -> Look:
+        known = np.ascontiguousarray(arrays["known"].T)
+        half_norms = (known * known).sum(axis=0) / 2
+
         def measure(anchors: Indices, pictures: Pixels, out: Floats) -> None:
-            away = np.abs(embed(arrays, pictures) - arrays["middle"].take(anchors, 0))
+            features = embed(arrays, pictures)
+            # A patch that was seen anywhere is known everywhere, so the task's object may lie anywhere.
+            new = features - arrays["known"].take((features @ known - half_norms).argmax(axis=2), 0)
+            out[:, 0] = np.sqrt((new * new).sum(axis=2).max(axis=1)) / ANYWHERE
+            away = np.abs(features - arrays["middle"].take(anchors, 0))
             beyond = np.maximum(away - arrays["reach"].take(anchors, 0), 0)
-            distances = np.sqrt((beyond * beyond).sum(axis=2))
-            out[:, 0] = distances.max(axis=1) / ANYWHERE
-            out[:, 1] = distances.mean(axis=1) / EVERYWHERE
+            out[:, 1] = np.sqrt((beyond * beyond).sum(axis=2)).mean(axis=1) / EVERYWHERE
 
         return measure
 
