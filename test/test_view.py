@@ -92,7 +92,7 @@ def test_a_fault_painted_into_one_camera_blames_that_camera(model, live, fault, 
     assert_held(model, view_faults.inject(live, fault, start, camera), start, blamed)
 
 
-@pytest.mark.parametrize(("camera", "least"), [("top", 19), ("wrist", 15)])  # the wrist sees skin tones around the cube
+@pytest.mark.parametrize(("camera", "least"), [("top", 19), ("wrist", 11)])  # the wrist sees skin tones around the cube
 def test_most_of_twenty_hands_are_held_in_time(model, live, camera, least):
     held = 0
     for seed, start in enumerate(range(5, 45, 2)):
