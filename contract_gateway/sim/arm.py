@@ -74,6 +74,7 @@ _BODIES = f"""
             <geom class="jaw" pos="0.058 0 -0.0195" size="0.022 0.011 0.007"/>
             <geom name="fixed_pad" class="jaw" pos="0.0912 0 -0.0119" size="0.0132 0.006 0.004"/>
             <site name="tip" {_at(TIP)} group="3"/>
+            <!--tool-->
             <geom pos="0.032 0.046 0" size="0.003 0.028 0.016"/>
             <camera name="wrist" pos="0.045 0.055 0" xyaxes="0 0 1 0.5396 0.8419 0" fovy="60"/>
             <body name="jaw" pos="0.0234 0 0.0202">
@@ -90,8 +91,11 @@ _BODIES = f"""
 </body>"""
 
 
-def model_xml(scene: str) -> str:
-    """MJCF for the arm among `scene`, which is MJCF sections such as <worldbody>. The arm's joints come first."""
+def model_xml(scene: str, tool: str = "") -> str:
+    """MJCF for the arm among `scene`, which is MJCF sections such as <worldbody>. The arm's joints come first.
+
+    `tool` is geoms to fix to the hand, in its frame: x runs along the roll axis, toward the tip.
+    """
     servos = "".join(
         f'<position name="{joint}" joint="{joint}" kp="{STIFFNESS}" timeconst="{SMOOTHING}" '
         f'forcerange="{-torque} {torque}"/>'
@@ -106,7 +110,7 @@ def model_xml(scene: str) -> str:
   <visual><quality offsamples="0" shadowsize="0"/><map znear="0.005" zfar="5"/></visual>
   <default>{_DEFAULTS}</default>
   <default><geom conaffinity="3"/></default>
-  <worldbody>{_BODIES}</worldbody>
+  <worldbody>{_BODIES.replace("<!--tool-->", tool)}</worldbody>
   <actuator>{servos}</actuator>
   <equality>{jams}</equality>
   {scene}

@@ -22,8 +22,8 @@ GRAIN = 3  # levels of sensor noise, so that a live camera never repeats a pictu
 class Rig:
     """The arm among `scene` (see `arm.model_xml`). `cameras` names those in use: `wrist` and the scene's own."""
 
-    def __init__(self, scene: str, cameras: Mapping[str, Size]) -> None:
-        self.model = mujoco.MjModel.from_xml_string(model_xml(scene))
+    def __init__(self, scene: str, cameras: Mapping[str, Size], tool: str = "") -> None:
+        self.model = mujoco.MjModel.from_xml_string(model_xml(scene, tool))
         self.data = mujoco.MjData(self.model)
         self.cameras = cameras
         self._aims = self.model.cam_quat.copy()
