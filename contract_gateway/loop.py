@@ -33,7 +33,7 @@ class Loop:
             chunk = consumer.respond(gateway.observe(tuple(declared.schema.cameras), declared.history))
             if chunk is not None:
                 self._pending = gateway.propose(self._session.id, contract.tick, contract.tick, encode_chunk(chunk))
-                consumer.plan(chunk, self._latency / declared.schema.rate)
+                consumer.plan(chunk, self._latency)
         step = self.runner.step(now, contract, arrived, notices)
         gateway.decided(step)
         return contract, arrived, step

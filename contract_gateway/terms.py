@@ -45,7 +45,12 @@ class Terms:
         return hashlib.sha256(msgspec.json.encode((self.robot, self.gate and self.gate.digest))).hexdigest()[:16]
 
     def differences(self, consumer: Declaration) -> list[str]:
-        found = list(handshake.consumer_differences(self.robot.schema, self.robot.mode, consumer))
+        found = []
+        if self.gate and (whole := handshake.completed(consumer, self.gate.provenance.schema)) != consumer:
+            if not handshake.same_data(self.gate.model.layout, self.gate.provenance.statistics, consumer.statistics):
+                found.append(handshake.UNPROVEN)
+            consumer = whole
+        found += handshake.consumer_differences(self.robot.schema, self.robot.mode, consumer)
         if self.gate and consumer.statistics:
             layout, ours = self.gate.model.layout, self.gate.provenance.statistics
             found += handshake.statistics_differences(layout, ours, consumer.statistics)

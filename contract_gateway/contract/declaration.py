@@ -40,7 +40,8 @@ class Declaration(msgspec.Struct, frozen=True):
     """What a consumer reads and how it acts. `schema.channels` are those that it reads.
 
     Datasets and checkpoints do not store units. A consumer that leaves them None takes the gate's, and must then
-    show by its `statistics` that it was trained on data like the gate's.
+    show by its `statistics` that it was trained on data like the gate's. One without its training data also
+    leaves `joints` empty, `rate` 0 and perhaps a size (0, 0); its statistics must then be those of the gate's own data.
     """
 
     name: str

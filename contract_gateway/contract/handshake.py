@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from msgspec.structs import replace
+
 from contract_gateway.contract.declaration import Declaration, Schema, Statistics
 from safety_gate.errors import Refusal
 from safety_gate.events import JOINTS, Driver
 from safety_gate.layout import Layout
 
 MAX_HISTORY = 16
+UNPROVEN = (
+    "training data: the consumer does not state its joints, rate or picture sizes, and its statistics do not show that "
+    "it was trained on the gate's data. Copy its training data's `meta` folder into the checkpoint's folder."
+)
 
 
 class Busy(Refusal):
@@ -88,6 +95,24 @@ def statistics_differences(layout: Layout, gate: Statistics, consumer: Statistic
                 f"statistics: {joint} was {its_mean:.3g} ± {its_std:.3g} in the consumer's training data, but "
                 f"{mean:.3g} ± {std:.3g} in the gate's. Fit the gate on the data that the policy was trained on."
             )
+
+
+def completed(consumer: Declaration, gate: Schema) -> Declaration:
+    """With whatever it leaves unstated taken from the gate. Allow it only if `same_data`."""
+    schema = consumer.schema
+    cameras = {name: size if any(size) else gate.cameras.get(name, size) for name, size in schema.cameras.items()}
+    filled = replace(schema, joints=schema.joints or gate.joints, rate=schema.rate or gate.rate, cameras=cameras)
+    return replace(consumer, schema=filled)
+
+
+def same_data(layout: Layout, gate: Statistics, consumer: Statistics | None) -> bool:
+    """Whether both come from one dataset, give or take a few episodes, with each joint in the same column."""
+    if consumer is None or not len(consumer.mean) == len(consumer.std) == len(layout.joints):
+        return False
+    ours, theirs = np.array([gate.mean, gate.std]), np.array([consumer.mean, consumer.std])
+    gaps = np.abs(theirs[:, :, None] - ours[:, None]).max(axis=0)  # their column, our column
+    own = gaps.diagonal()
+    return bool(((own <= 0.1 * ours[1] + 0.5 * np.array(layout.degree)) & (own <= gaps.min(axis=1))).all())
 
 
 def listed(subject: str, differences: list[str]) -> str:

@@ -33,6 +33,7 @@ class LinkClient:
         self.endpoint = security.endpoint_of(link)
         self.session: Session | None = None
         self.decision: Decision | None = None  # the latest that came with an observation
+        self.rate = 0.0  # the robot's, from the handshake
         self.round_trip = 0.0  # seconds, as the handshake measured it
         self._jpeg, self._number = jpeg, 0
         self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.DEALER)
@@ -60,7 +61,8 @@ class LinkClient:
     def hello(self, declaration: Declaration) -> Session:
         self.describe()  # so that the time below is not that of connecting
         start = time.monotonic()
-        self.session = self._ask(protocol.Hello(declaration), protocol.Welcome)[0].session
+        welcome = self._ask(protocol.Hello(declaration), protocol.Welcome)[0]
+        self.session, self.rate = welcome.session, welcome.schema.rate
         self.round_trip = time.monotonic() - start
         return self.session
 

@@ -45,10 +45,12 @@ class Consumer:
             return None
         return self._policy.act(replace(seen[-1], earlier=tuple(seen[:-1])))
 
-    def plan(self, chunk: ArrayLike, latency: float) -> None:
-        """Ask again halfway through the chunk, or sooner if the answer would otherwise come after its end."""
+    def plan(self, chunk: ArrayLike, late: float) -> None:
+        """Ask again halfway through the chunk, or sooner if the answer would otherwise come after its end.
+
+        `late` is how many ticks the last answer took.
+        """
         rows = len(chunk) if isinstance(chunk, list | tuple) else next(iter(np.shape(chunk)), 0)
-        late = latency * self._policy.declaration.schema.rate
         self.until = self.after + int(min(rows / 2, rows - 2 * late - 2))
 
     def _observation(self, tick: Tick) -> Observation | None:
@@ -87,7 +89,7 @@ def _run_session(policy: Policy, client: LinkClient, session: Session, stop: thr
     cameras, joined = tuple(declared.schema.cameras), False
     while not stop.is_set():
         # At most a quarter of a second at a time, so that a stop is not kept waiting by a long chunk.
-        soon = consumer.after + max(1, int(declared.schema.rate / 4))
+        soon = consumer.after + max(1, int(client.rate / 4))
         if soon < consumer.until:
             consumer.after = client.observe(after=consumer.after, until=soon)[-1].contract.tick
             if client.decision and client.decision.outcome != "hold":
@@ -101,4 +103,4 @@ def _run_session(policy: Policy, client: LinkClient, session: Session, stop: thr
         chunk = consumer.respond(ticks)
         if chunk is not None:
             client.propose(contract.tick, chunk)
-            consumer.plan(chunk, time.monotonic() - start + client.round_trip)
+            consumer.plan(chunk, (time.monotonic() - start + client.round_trip) * client.rate)
