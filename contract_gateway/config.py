@@ -34,7 +34,7 @@ class Joint(Section, frozen=True, kw_only=True):
 
 class Command(Section, frozen=True, kw_only=True):
     topic: Topic = "/follower/forward_controller/commands"
-    type: Literal["forward", "trajectory", "joint_state"] = "forward"
+    type: Literal["forward", "trajectory", "joint_state", "gripper_action", "parallel_gripper_action"] = "forward"
     joints: tuple[str, ...] = ()  # all of the arm's, in its order
 
 
@@ -136,8 +136,15 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_config(path: str | Path, policy: str | None = None, gate: str | Path | None = None) -> Config:
-    """Paths in the file count from its folder. `policy` and `gate` replace the file's own."""
+def load_config(
+    path: str | Path, policy: str | None = None, gate: str | Path | None = None, teleoperation: bool = False
+) -> Config:
+    """Paths in the file count from its folder. `policy` and `gate` replace the file's own.
+
+    `teleoperation` sets that mode, and leaves out the file's gate and policy.
+    """
+    if teleoperation and (policy or gate):
+        raise Refusal("Teleoperation takes no policy and no gate file. Leave them out.")
     path = Path(path).expanduser().absolute()
 
     def locate(_: type, value: object) -> Path:
@@ -157,6 +164,8 @@ def load_config(path: str | Path, policy: str | None = None, gate: str | Path | 
         raise Refusal(f"{path} is not valid YAML: {error}") from None
     except msgspec.ValidationError as error:
         raise Refusal(f"{path}: {error}.{_suggestion(str(error))}") from None
+    if teleoperation:
+        return msgspec.structs.replace(config, mode="teleoperation", gate=None, policy=PolicySection())
     source = _anchored(policy, Path.cwd()) if policy else _anchored(config.policy.source, path.parent)
     return msgspec.structs.replace(
         config,

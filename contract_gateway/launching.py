@@ -8,21 +8,21 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
 from contract_gateway.processes import Process, processes
 
 
-def description(config: str | None = None) -> LaunchDescription:
+def description(config: str | None = None, teleoperation: bool = False) -> LaunchDescription:
     """`config` is the default of the argument of that name; without one the argument is required."""
     return LaunchDescription(
         [
             DeclareLaunchArgument("config", default_value=config, description="The robot's YAML config"),
             DeclareLaunchArgument("policy", default_value="", description="The policy, in place of the config's"),
             DeclareLaunchArgument("gate", default_value="", description="The gate file, in place of the config's"),
-            OpaqueFunction(function=_actions),
+            OpaqueFunction(function=_actions, args=[teleoperation]),
         ]
     )
 
 
-def _actions(context: LaunchContext) -> list[ExecuteProcess]:
+def _actions(context: LaunchContext, teleoperation: bool) -> list[ExecuteProcess]:
     given = context.launch_configurations
-    return [_action(process) for process in processes(given["config"], given["policy"], given["gate"])]
+    return [_action(process) for process in processes(given["config"], given["policy"], given["gate"], teleoperation)]
 
 
 def _action(process: Process) -> ExecuteProcess:

@@ -28,9 +28,11 @@ class Process:
         return self.essential or status == REFUSED
 
 
-def processes(path: str | Path, policy: str | None = None, gate: str | Path | None = None) -> list[Process]:
+def processes(
+    path: str | Path, policy: str | None = None, gate: str | Path | None = None, teleoperation: bool = False
+) -> list[Process]:
     """Refuses a bad config or gate file before anything starts."""
-    config = load_config(path, policy, gate)
+    config = load_config(path, policy, gate, teleoperation)
     if (
         config.sim
         and config.sim.scene == "cube"
@@ -48,6 +50,7 @@ def processes(path: str | Path, policy: str | None = None, gate: str | Path | No
 
     def node(name: str, *options: str, part: int | None = None, essential: bool = True, module: str = "") -> Process:
         command = (sys.executable, "-m", module or f"contract_gateway.nodes.{name}", path, *options)
+        command += ("--teleoperation",) * teleoperation
         if part is not None:
             name, command = f"{name}_{part}", (*command, "--part", str(part))
         return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _ONE_THREAD), essential)

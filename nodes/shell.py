@@ -145,10 +145,11 @@ def main(name: str, run: Callable[..., None]) -> None:
     parser.add_argument("config")
     parser.add_argument("--policy")
     parser.add_argument("--gate")
+    parser.add_argument("--teleoperation", action="store_true")
     parser.add_argument("--part", type=int, help="which of the config's arms or cameras, from 0")
     given = parser.parse_args(remove_ros_args()[1:])
     with refusals():
-        config = load_config(given.config, given.policy, given.gate)
+        config = load_config(given.config, given.policy, given.gate, given.teleoperation)
         parts = () if given.part is None else (given.part,)
         with shell("_".join(map(str, (name, *parts))), stop, config.dds == "host") as running:
             run(running, config, *parts)

@@ -27,6 +27,7 @@ def run(
     config: Annotated[Path, Argument(help="The robot's YAML config.", show_default=False)],
     policy: Annotated[str | None, Option(metavar="P", help=POLICY_HELP)] = None,
     gate: Annotated[Path | None, Option(metavar="FILE", help="The gate file.")] = None,
+    teleoperation: Annotated[bool, Option("--teleoperation", help="For recording: no gate file, no policy.")] = False,
 ) -> None:
     """Start every process that a config calls for, until Ctrl-C."""
     from contract_gateway.host import stop_flag
@@ -34,7 +35,7 @@ def run(
     from contract_gateway.supervisor import Supervisor
 
     _require_ros()
-    wanted = processes(config, policy, gate)
+    wanted = processes(config, policy, gate, teleoperation)
     stopping = stop_flag()
     with Supervisor(wanted) as supervisor:
         status = supervisor.wait(stopping)
