@@ -13,9 +13,9 @@ from safety_gate.scorers.compound import Compound
 from safety_gate.steps import Episode
 
 DEFAULT_RATE = 0.05
-FOLDS = 5  # bounded, so that the time is linear in the episodes
+FOLDS = 10  # bounded, so that the time is linear in the episodes
 MARGIN = 1.1  # the next run is on another day, and the worst good episode must itself pass
-FURTHEST = 1.2  # times its own worst episode: how far the tails of other checks can push a check's limit
+FURTHEST = 1.3  # times its own worst episode: how far the tails of other checks can push a check's limit
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -44,13 +44,13 @@ def calibrate(
     if not episodes:
         raise Refusal("There are no episodes to fit on. Give at least 2.")
     rate = _supported_rate(false_block_rate, len(runs))
-    _check(layout, episodes, "Episode")
-    _check(layout, calibrate_on, "Calibration episode")
+    _check_data(layout, episodes, "Episode")
+    _check_data(layout, calibrate_on, "Calibration episode")
     names = [kind.name for kind in scorer_types]
     if len(set(names)) < len(names):
         raise Refusal(f"Two scorers have the same name among {', '.join(names)}. Rename or remove one.")
 
-    scorers, peaks = [], []
+    scorers, scores = [], []
     fits = 1 if calibrate_on else 1 + min(FOLDS, len(episodes))
     for number, kind in enumerate(scorer_types):
 
@@ -65,29 +65,24 @@ def calibrate(
         scorer = kind(layout, arrays)
         judges = [scorer] * len(runs) if calibrate_on else _cross_fit(scorer, episodes, report)
         scorers.append(scorer)
-        peaks.append(np.array([_peaks(*pair, at) for at, pair in enumerate(zip(judges, runs, strict=True))]))
+        scores.append([_scores(judge, run, at) for at, (judge, run) in enumerate(zip(judges, runs, strict=True))])
     if not scorers:
         raise Refusal("No scorer can be fitted on these episodes. Add one that reads states and actions.")
 
+    peaks = [np.array([_peaks(scorer, each) for each in own]) for scorer, own in zip(scorers, scores, strict=True)]
     widths = [block.shape[1] for block in peaks]
     floors = np.repeat([float(isinstance(scorer, Compound)) for scorer in scorers], widths)
     limits = np.split(joint_limits(np.concatenate(peaks, axis=1), floors, rate), np.cumsum(widths)[:-1])
-    scales = {}
-    for at, (scorer, own) in enumerate(zip(scorers, limits, strict=True)):
+    scales = {scorer.name: float(own[0]) for scorer, own in zip(scorers, limits, strict=True)}
+    for at, scorer in enumerate(scorers):
         if isinstance(scorer, Compound):
-            scorers[at] = scorer.with_limits(own[np.unique(scorer.checks, return_inverse=True)[1]])
-        scales[scorer.name] = 1.0 if isinstance(scorer, Compound) else float(own[0])
+            columns = limits[at][np.unique(scorer.checks, return_inverse=True)[1]]
+            scorers[at] = scorer.with_limits(columns)
+            # Checks that take turns can outlast a scorer's patience where none does alone.
+            together = sorted(_highest_level(each / columns, scorer.patience) for each in scores[at])
+            scales[scorer.name] = max(1.0, together[_rank(len(runs), rate)])
     hours = sum(len(run.states) for run in runs) / layout.rate / 3600
     return scorers, Calibration(scales, MARGIN, rate, len(runs), rate * len(runs) / hours)
-
-
-def levels(scorer: Scorer, scores: Floats) -> Floats:
-    """(T,) what the gate compares, for (T, parts) scores: the lowest of the last `patience` largest columns."""
-    largest = scores.max(axis=1)
-    lowest: Floats = largest.copy()
-    for back in range(1, scorer.patience):
-        lowest[back:] = np.minimum(lowest[back:], largest[:-back])
-    return lowest
 
 
 def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
@@ -97,7 +92,7 @@ def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
     of an episode's worst check. So checks share one budget of false blocks, and none sets the units of another.
     """
     count = len(peaks)
-    rank = min(count, math.ceil((count + 1) * (1 - rate) - 1e-9)) - 1
+    rank = _rank(count, rate)
     trimmed = np.minimum(peaks, np.sort(peaks, axis=0)[rank])  # episodes that will be blocked anyway widen nothing
     centre = trimmed.mean(axis=0)
     spread = np.maximum(trimmed.std(axis=0, ddof=1), 1e-3 * peaks.max(axis=0, initial=1e-9))
@@ -116,6 +111,11 @@ def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
     return np.where(peaks.any(axis=0), np.maximum(limits, floors), 1.0)
 
 
+def _rank(count: int, rate: float) -> int:
+    """Among `count` sorted values, the index of the one that a new value exceeds with a chance of at most `rate`."""
+    return min(count, max(1, math.ceil((count + 1) * (1 - rate) - 1e-9))) - 1
+
+
 def _cross_fit(scorer: Scorer, episodes: Sequence[Episode], report: Callable[[int], None]) -> list[Scorer]:
     """For each episode, a scorer of this kind that was fitted without it."""
     folds = min(FOLDS, len(episodes))
@@ -128,8 +128,7 @@ def _cross_fit(scorer: Scorer, episodes: Sequence[Episode], report: Callable[[in
     return [judges[at % folds] for at in range(len(episodes))]
 
 
-def _peaks(scorer: Scorer, episode: Episode, number: int) -> Floats:
-    """The highest level that each of a scorer's checks reaches in an episode."""
+def _scores(scorer: Scorer, episode: Episode, number: int) -> Floats:
     scores = np.asarray(scorer.score(episode.as_steps()), dtype=np.float64)
     shape = (len(episode.states), len(scorer.parts))
     if scores.shape != shape:
@@ -140,9 +139,22 @@ def _peaks(scorer: Scorer, episode: Episode, number: int) -> Floats:
             f"Scorer {scorer.name} gave {scores[tuple(bad[0])]} at step {bad[0, 0]} of episode {number}, "
             "where a score is finite and zero or more. Fix or remove it."
         )
-    if isinstance(scorer, Compound):
-        return np.array([scores[:, scorer.checks == check].max() for check in np.unique(scorer.checks)])
-    return np.array([levels(scorer, scores).max()])
+    return scores
+
+
+def _peaks(scorer: Scorer, scores: Floats) -> list[float]:
+    """The highest level that each of a scorer's checks reaches in an episode. A plain scorer is one check."""
+    checks = scorer.checks if isinstance(scorer, Compound) else np.zeros(len(scorer.parts), int)
+    return [_highest_level(scores[:, checks == check], scorer.patience) for check in np.unique(checks)]
+
+
+def _highest_level(scores: Floats, patience: int) -> float:
+    """A step's level, which the gate compares, is the lowest of its last `patience` steps' largest columns."""
+    largest = scores.max(axis=1)
+    levels = largest.copy()
+    for back in range(1, patience):
+        levels[back:] = np.minimum(levels[back:], largest[:-back])
+    return float(levels.max())
 
 
 def _supported_rate(requested: float | None, count: int) -> float:
@@ -161,7 +173,7 @@ def _supported_rate(requested: float | None, count: int) -> float:
     return requested
 
 
-def _check(layout: Layout, episodes: Sequence[Episode], label: str) -> None:
+def _check_data(layout: Layout, episodes: Sequence[Episode], label: str) -> None:
     for number, episode in enumerate(episodes):
         shape = (len(episode.states), len(layout.joints))
         where = f"{label} {number} (counting those given from 0)"

@@ -82,7 +82,7 @@ def _trailing_error(episode: Episode, shift: int) -> float:
 
 
 def _thin(poses: Floats) -> Floats:
-    """One pose from each occupied cell of the finest grid that leaves few enough. Rare poses stay, unlike in a sample."""
+    """One pose from each occupied cell of the finest grid that leaves few enough. Rare poses stay."""
     mixer = np.random.default_rng(0).integers(2**62, size=poses.shape[1])
     cell = FINEST_CELL
     while True:

@@ -47,7 +47,8 @@ class Fault:
 
 
 def _wrong_units(site: _Site) -> Floats:
-    return site.actions * np.where(site.degree < 0.5, math.degrees(1), math.radians(1))
+    factor: Floats = np.where(site.degree < 0.5, math.degrees(1), math.radians(1))
+    return site.actions * factor
 
 
 def _reversed_chunks(site: _Site) -> Floats:

@@ -11,7 +11,7 @@ from safety_gate.steps import Episode, Steps
 from safety_gate.world_model import WorldModel, hand_guided, recent
 
 # The least, in degrees, that is worth a hold. Calibration widens each as far as the good runs need.
-POSE = 18.0  # over all joints together; about a hand's width at the gripper
+POSE = 16.0  # at the shoulder, about a hand's width at the gripper
 JUMP = 14.0  # under half of a gross fault, and over the seam between two chunks of a smooth policy
 FIRST_LEAD = 40.0  # real episodes start with the leader arm up to 35 from the follower
 ASTRAY = 12.0  # well over the sag of a loaded arm
@@ -53,7 +53,7 @@ class Novelty(Compound):
     def measure(self, steps: Steps) -> Floats:
         count = steps.count
         states, actions = steps.states[-count:], steps.actions[-count:]
-        strange = self._strangeness(np.concatenate([states, actions]))
+        strange = self.model.departure(np.concatenate([states, actions]))
         pose = np.maximum(strange[:count], strange[count:])
 
         # A command that falls back toward the arm, as when a policy plans afresh, counts half.
@@ -63,20 +63,13 @@ class Novelty(Compound):
         if steps.ahead is not None and len(steps.ahead):
             # Each row gets no more than it would when executed, wherever the arm is by then.
             plan = np.concatenate([steps.actions[-2:], steps.ahead])
-            pose[-1] = np.maximum(pose[-1], self._strangeness(steps.ahead).max(axis=0))
+            pose[-1] = np.maximum(pose[-1], self.model.departure(steps.ahead).max(axis=0))
             jump[-1] = np.maximum(jump[-1], self._jump(plan, plan, len(steps.ahead)).max(axis=0) / 2)
 
         apart = self._parted(steps) if self._guided else np.zeros(states.shape)
         if count == len(steps.states):  # the first step has no earlier command to be compared with
             apart[0] = lead[0] / self.arrays["lead"]
-        return np.concatenate([pose, jump / (JUMP * self._degree), apart], axis=1)
-
-    def _strangeness(self, poses: Floats) -> Floats:
-        """The distance to the demonstrations in the column of the joint that is furthest off, and less in others."""
-        away = self.model.departure(poses)
-        distance = np.sqrt((away * away).sum(axis=1, keepdims=True))
-        shared: Floats = away * (distance / (POSE * away.max(axis=1, keepdims=True) + 1e-12))
-        return shared
+        return np.concatenate([pose / POSE, jump / (JUMP * self._degree), apart], axis=1)
 
     def _jump(self, actions: Floats, sent: Floats, count: int) -> Floats:
         """How far each of the last `count` actions is from anything between stopping and keeping its speed."""
