@@ -47,8 +47,8 @@ class Fault:
 
 
 def _wrong_units(site: _Site) -> Floats:
-    factor: Floats = np.where(site.degree < 0.5, math.degrees(1), math.radians(1))
-    return site.actions * factor
+    wrong: Floats = site.actions * np.where(site.degree < 0.5, math.degrees(1), math.radians(1))
+    return wrong
 
 
 def _reversed_chunks(site: _Site) -> Floats:

@@ -19,7 +19,7 @@ __all__ = ["Effect", "hand_guided"]
 # The least, in degrees, that is worth a hold. Calibration widens each as far as the good runs need.
 WRONG_WAY = 3.5  # backlash and a changing load move a joint by one or two
 STALL = 5.0  # a loaded joint rests a few below its command
-GRIP_STALL = 8.0  # a gripper's range is short, so its play counts for more
+SQUEEZE = 8.0  # a closing gripper may have been touching its object from the start
 
 SLACK = 0.1  # seconds, and at least two steps, by which a deployment may lag more than its recording
 SHORTEST_SPAN = 0.2  # seconds; a simulated arm can be quicker than any real one
@@ -41,13 +41,13 @@ class Effect(Compound):
         self._span = int(arrays["span"].item())  # the arm answers to this many of the last commands
         self.history = self._span + layout.steps(TRAVEL)
         self.checks = np.arange(len(self.parts))  # load, and so play, differs from joint to joint
-        degree = np.array(layout.degree)
-        self._tolerances = np.concatenate([WRONG_WAY * degree, np.where(layout.grippers, GRIP_STALL, STALL) * degree])
         # Everything below is worked out for a joint above its commands, then for its mirror image: 2 J columns.
-        self._mirror = np.concatenate([np.eye(len(degree)), -np.eye(len(degree))], axis=1)
-        self._rest = np.tile(AT_REST * degree, 2)
+        identity, degree = np.eye(len(layout.joints)), np.tile(layout.degree, 2)
+        self._mirror = np.concatenate([identity, -identity], axis=1)
+        self._rest = AT_REST * degree
         self._stops = arrays["stops"]
         self._squeezes = arrays["squeezes"].astype(bool)
+        self._tolerances = np.concatenate([WRONG_WAY * degree, np.where(self._squeezes, SQUEEZE, STALL) * degree])
 
     @classmethod
     def fit(cls, layout: Layout, episodes: Sequence[Episode]) -> Arrays | None:
@@ -83,6 +83,6 @@ class Effect(Compound):
         gripping = (np.maximum(states.max(axis=0) - now, now - highest[-1]) > self._rest) | np.isinf(highest[-1])
         stall[gripping & self._squeezes] = 0.0
 
-        both = np.concatenate([wrong_way, stall], axis=1).reshape(count, 2, 2, joints)
-        measures: Floats = both.max(axis=2, initial=0.0).reshape(count, -1) / self._tolerances
+        both = np.concatenate([wrong_way, stall], axis=1) / self._tolerances
+        measures: Floats = both.reshape(count, 2, 2, joints).max(axis=2, initial=0.0).reshape(count, -1)
         return measures
