@@ -54,7 +54,8 @@ def _wrong_units(site: _Site) -> Floats:
 def _reversed_chunks(site: _Site) -> Floats:
     first = site.start + site.since // CHUNK * CHUNK
     last = np.minimum(first + CHUNK, len(site.actions)) - 1
-    return site.actions.take(last - site.since % CHUNK, axis=0, mode="clip")
+    mirrored: Floats = site.actions.take(last - site.since % CHUNK, axis=0, mode="clip")
+    return mirrored
 
 
 def _drift(site: _Site, late: int) -> Floats:
