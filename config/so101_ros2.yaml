@@ -1,0 +1,28 @@
+# nimiCurtis/so101_ros2 through its ros2_control controllers. The gripper's action needs control_msgs.
+rate: 30
+units: degrees
+
+arms:
+  - states: /follower/joint_states
+    rate: 25  # its controller manager's update_rate
+    commands:
+      - topic: /follower/arm_controller/joint_trajectory
+        type: trajectory
+        joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll]
+      - topic: /follower/gripper_controller/gripper_cmd
+        type: gripper_action
+        joints: [gripper]
+    # Its bridge publishes LeRobot's degrees as radians and the gripper's 0..100 as 0..pi, so the zero points are right.
+    # CHECK the width of each arm joint's range, which is an SO-101's usual one, and keep it symmetric.
+    # CHECK the gripper: some versions of the bridge add 10 to each command, and so open it further than asked.
+    joints:
+      shoulder_pan: {range: [-1.91986, 1.91986]}
+      shoulder_lift: {range: [-1.74533, 1.74533]}
+      elbow_flex: {range: [-1.69, 1.69]}
+      wrist_flex: {range: [-1.65806, 1.65806]}
+      wrist_roll: {range: [-2.74385, 2.74385]}
+      gripper: {range: [0.0, 3.14159]}
+
+# Add your cameras, named as in your datasets:
+# cameras:
+#   top: {topic: /top/image_raw, size: [640, 480]}
