@@ -13,7 +13,7 @@ REFUSED = 2  # the exit status of a process that refused its input
 # These work on small arrays, where a pool of threads only adds jitter.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 # Another Python must not inherit this one's ROS: the wheels' start-up hook, or a sourced installation's packages.
-_OTHER_PYTHON = ("env", "-u", "_ROS_WHEELS_BOOTSTRAP_COMPLETE", "-u", "PYTHONPATH")
+OTHER_PYTHON = ("env", "-u", "_ROS_WHEELS_BOOTSTRAP_COMPLETE", "-u", "PYTHONPATH")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def processes(
     found += [node("gateway", *gate_option), node("gate", *gate_option)]
     if source := config.policy.source:
         if python := config.policy.python:
-            command = (*_OTHER_PYTHON, str(python), "-m", "contract_gateway", "policy", source, "--config", path)
+            command = (*OTHER_PYTHON, str(python), "-m", "contract_gateway", "policy", source, "--config", path)
             found.append(Process("policy", command, {SUPERVISED: "1"}, essential=False))
         else:
             found.append(node("policy", "--policy", source, essential=False))

@@ -22,15 +22,15 @@ class Sensors:
     ) -> None:
         self._node, self._deliver = node, deliver
         self._subscriptions: dict[str, Any] = {}
-        self._kinds = {arm.states: JointState for arm in config.arms}
-        self._kinds |= {c.topic: CompressedImage if c.compressed else Image for c in config.cameras.values()}
-        self._kinds |= {estimator.topic: UInt8MultiArray for estimator in config.estimates.values()}
+        self.kinds = {arm.states: JointState for arm in config.arms}
+        self.kinds |= {c.topic: CompressedImage if c.compressed else Image for c in config.cameras.values()}
+        self.kinds |= {estimator.topic: UInt8MultiArray for estimator in config.estimates.values()}
         self._intake = intake
         self.match()
 
     def match(self) -> None:
         """Best effort loses most large frames from a reliable publisher, and reliable gets none from the other kind."""
-        for topic, kind in self._kinds.items():
+        for topic, kind in self.kinds.items():
             offers = [info.qos_profile.reliability for info in self._node.get_publishers_info_by_topic(topic)]
             lossy = ReliabilityPolicy.BEST_EFFORT in offers
             wanted = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE

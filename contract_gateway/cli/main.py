@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from contract_gateway.cli import fit, inspect, live, replay
+from contract_gateway.cli import arm, fit, inspect, live, replay
 
 app = typer.Typer(
     help="A gate between a learned policy and a real arm.",
@@ -21,9 +21,11 @@ for command in (
     inspect.inspect,
     live.policy,
     live.keys,
+    arm.doctor,
     live.stop,
     live.reset,
     live.recover,
+    arm.release,
     live.new_episode,
 ):
     app.command()(command)
