@@ -3,12 +3,12 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 import yaml
 
-from contract_gateway.contract.declaration import Size, Units
+from contract_gateway.contract.declaration import Units
 from safety_gate.errors import Refusal
 from safety_gate.events import Driver
 
@@ -19,6 +19,7 @@ Rate = Annotated[float, msgspec.Meta(ge=0.1, le=1000)]
 Seconds = Annotated[float, msgspec.Meta(ge=0.01, le=30)]
 Radians = Annotated[float, msgspec.Meta(ge=-7, le=7)]
 Topic = Annotated[str, msgspec.Meta(pattern=r"^(/[A-Za-z_][A-Za-z0-9_]*)+$")]
+Side = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 Trust = Literal["stamp", "arrival"]
 
 
@@ -53,8 +54,8 @@ class Arm(Section, frozen=True, kw_only=True):
 class Camera(Section, frozen=True, kw_only=True):
     topic: Topic
     device: str | int | None = None
-    size: Size = (640, 480)
-    resize: Size | None = None
+    size: tuple[Side, Side] = (640, 480)
+    resize: tuple[Side, Side] | None = None
     rate: Rate = 30.0
     max_age: Seconds | None = None
     trust: Trust = "stamp"
@@ -127,13 +128,17 @@ class Config(Section, frozen=True, kw_only=True):
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML would keep the last of two equal keys without a word."""
+        """YAML would keep the last of two equal keys without a word. A setting left empty counts as not given."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
                 raise yaml.YAMLError(f"the key `{key.value}` is given twice, again on line {key.start_mark.line + 1}")
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        return {
+            key: value
+            for key, value in super().construct_mapping(node, deep).items()
+            if value is not None or key not in _keys()
+        }
 
 
 def load_config(
@@ -160,10 +165,12 @@ def load_config(
         config = msgspec.convert(yaml.load(text, _Loader), Config, strict=False, dec_hook=locate)
     except OSError as error:
         raise Refusal(f"Cannot read the config {path}: {error.strerror}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise Refusal(f"{path} is not valid YAML: {error}") from None
     except msgspec.ValidationError as error:
         raise Refusal(f"{path}: {error}.{_suggestion(str(error))}") from None
+    except Refusal:
+        raise
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise Refusal(f"{path} is not valid YAML: {error}") from None
     if teleoperation:
         return msgspec.structs.replace(config, mode="teleoperation", gate=None, policy=PolicySection())
     source = _anchored(policy, Path.cwd()) if policy else _anchored(config.policy.source, path.parent)
@@ -182,8 +189,14 @@ def _anchored(source: str | None, folder: Path) -> str | None:
     return str(path) if Path(str(path).rpartition(":")[0] or path).exists() or path.exists() else source
 
 
+def _keys() -> set[str]:
+    return {key for section in Section.__subclasses__() for key in section.__struct_fields__}
+
+
 def _suggestion(message: str) -> str:
+    if choice := re.search(r"Invalid enum value .*\.(\w+)`", message):
+        hints = (get_type_hints(section).get(choice[1]) for section in Section.__subclasses__())
+        return "".join({f" It is one of {', '.join(get_args(hint))}." for hint in hints if get_origin(hint) is Literal})
     typo = re.search(r"unknown field `(.*?)`", message)
-    keys = {key for section in Section.__subclasses__() for key in section.__struct_fields__}
-    close = difflib.get_close_matches(typo[1], keys - {typo[1]}, 1) if typo else []
+    close = difflib.get_close_matches(typo[1], _keys() - {typo[1]}, 1) if typo else []
     return f" Did you mean `{close[0]}`?" if close else ""

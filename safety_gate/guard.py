@@ -1,6 +1,7 @@
 """The gate for a program that reads its own sensors: one observation in, one decision out."""
 
 from collections.abc import Mapping
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from safety_gate.decision import Decision
 from safety_gate.events import JOINTS, Channel, Event, Order, Ordered, Proposed, Sensed, Session
 from safety_gate.gate import Gate
-from safety_gate.layout import Pixels
+from safety_gate.layout import Floats, Pixels
 from safety_gate.model import GateModel
 
 _FRESH = Channel(available=True, valid=True, age=0.0, interval=0.0, health=1.0)
@@ -32,7 +33,7 @@ class Guard:
         self._number += 1
         events = [
             Sensed(now, channels, np.array(state, np.float64), views, _SESSION, self._episode),
-            Proposed(_SESSION.id, self._number, now, np.array(action, np.float64, ndmin=2)),
+            Proposed(_SESSION.id, self._number, now, *_chunk(action)),
             *self._orders,
         ]
         self._orders = []
@@ -44,3 +45,12 @@ class Guard:
 
     def new_episode(self) -> None:
         self._episode += 1
+
+
+def _chunk(action: ArrayLike) -> tuple[Floats, str]:
+    """The rows, or why they are no numbers. numpy alone would take True for 1 and "5" for 5."""
+    if not (isinstance(action, np.ndarray) and action.dtype.kind in "fiu"):
+        for value in np.array(action, object).flat:
+            if isinstance(value, bool) or not isinstance(value, Real):
+                return np.empty((0, 0)), f"{value!r} is not a number"
+    return np.array(action, np.float64, ndmin=2), ""

@@ -44,7 +44,7 @@ class Judge:
 
     def remember(self, state: Floats, action: Floats, sent: Floats) -> None:
         self._rows[:, -1] = state, action, sent
-        self._rows[:, :-1] = self._rows[:, 1:]
+        self._rows = np.concatenate([self._rows[:, 1:], self._rows[:, -1:]], axis=1)
         self._known += 1
 
     def reads_history(self, name: str) -> bool:

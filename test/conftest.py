@@ -34,3 +34,14 @@ def starter():
     from contract_gateway.sim.starter import cached_starter
 
     return cached_starter()
+
+
+@pytest.fixture(scope="session")
+def toy_gate(tmp_path_factory):
+    """A gate for the task in toy.py, with its dataset in `data` beside it."""
+    from toy import write_dataset
+
+    from contract_gateway.fitting import fit_gate
+
+    folder = tmp_path_factory.mktemp("toy")
+    return fit_gate([write_dataset(folder / "data")], folder / "toy.gate", units="degrees").path

@@ -115,4 +115,9 @@ _chunk = msgspec.msgpack.Encoder(enc_hook=_plain)
 
 def encode_chunk(actions: object) -> msgspec.Raw:
     """No conversion to floats here: that would turn True into 1.0, and "5" into 5.0."""
-    return msgspec.Raw(_chunk.encode(actions))
+    try:
+        data = _chunk.encode(actions)
+    except (OverflowError, RecursionError, TypeError):
+        data = b""
+    # What cannot be sent is a malformed chunk like any other, which holds the arm and leaves the session open.
+    return msgspec.Raw(data if 0 < len(data) <= MAX_REQUEST - 1024 else _chunk.encode("too large to send"))
