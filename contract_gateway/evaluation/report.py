@@ -38,7 +38,7 @@ class Summary:
 def write_report(
     path: Path | str, title: str, layout: Layout, episodes: Iterable[tuple[str, Iterable[Moment]]]
 ) -> None:
-    """`episodes` are (label, steps), and a step is (contract or None, decision), with named figures as an optional third.
+    """`episodes` are (label, steps), and a step is (contract or None, decision) or those and its named figures.
 
     Both are read once, in order, and no step is kept in memory.
     """

@@ -1,0 +1,1 @@
+"""A running robot's state, in a browser and in a terminal."""
