@@ -51,7 +51,7 @@ setup(
         "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
         "teacher": ["torch>=2.7", "transformers>=4.56"],
         "test": ["hypothesis", "msgpack", "pytest"],
-        "dev": ["import-linter", "mypy", "ruff", "types-PyYAML"],
+        "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": ["contract-gateway = contract_gateway.cli.main:main"],

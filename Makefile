@@ -1,0 +1,45 @@
+# LeRobot needs Python 3.12. Everything else runs on 3.10 and later, and LeRobot's tests are skipped there.
+PYTHON ?= $(shell PYENV_VERSION=3.12 python3.12 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
+SEED ?= 0
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable
+LEROBOT = $(shell $(BIN)/python -c 'import sys; print(",lerobot,teacher" * (sys.version_info >= (3, 12)))')
+
+# .venv has its own ROS, which must not meet a sourced one.
+unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
+
+.PHONY: demo test lint bench pins
+
+demo: .venv/.demo
+	@$(BIN)/contract-gateway demo
+
+test: .venv/.all
+	$(BIN)/pytest
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.all
+	@$(BIN)/python benchmarks/timing.py $(DATA)
+
+bench-%: .venv/.all
+	@$(BIN)/python benchmarks/$*.py $(DATA) $(if $(DATA),,--seed $(SEED))
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet setup.py --all-extras --python-version 3.12 --no-header --no-annotate -o constraints.txt
+	sed -i "s/$$/ ; python_version == '3.12'/" constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.demo: setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) '.[ros,sim]'
+	@touch $@
+
+.venv/.all: setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) '.[ros,sim,arm,test,dev$(LEROBOT)]'
+	@touch $@ .venv/.demo
