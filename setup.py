@@ -34,6 +34,7 @@ setup(
         "msgspec>=0.19",
         "numpy>=1.26",
         "opencv-python-headless>=4.10",
+        "plotly>=6",
         "pyarrow>=15",
         "pyyaml>=6",
         "pyzmq>=25",
@@ -50,7 +51,7 @@ setup(
         "arm": ["rustypot>=1.16,<2"],
         "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
         "teacher": ["torch>=2.7", "transformers>=4.56"],
-        "test": ["hypothesis", "msgpack", "pytest"],
+        "test": ["hypothesis", "msgpack", "playwright", "pytest"],
         "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={

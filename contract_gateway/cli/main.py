@@ -5,6 +5,7 @@ import sys
 import typer
 
 from contract_gateway.cli import arm, fit, inspect, live, replay
+from contract_gateway.cli.status import status
 
 app = typer.Typer(
     help="A gate between a learned policy and a real arm.",
@@ -22,6 +23,7 @@ for command in (
     live.policy,
     live.keys,
     arm.doctor,
+    status,
     live.stop,
     live.reset,
     live.recover,

@@ -34,6 +34,7 @@ class LinkClient:
         self.session: Session | None = None
         self.decision: Decision | None = None  # the latest that came with an observation
         self.rate = 0.0  # the robot's, from the handshake
+        self.figures: dict[str, float] = {}  # of the latest proposal, likewise
         self.round_trip = 0.0  # seconds, as the handshake measured it
         self._jpeg, self._number = jpeg, 0
         self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.DEALER)
@@ -69,7 +70,7 @@ class LinkClient:
     def observe(self, cameras: tuple[str, ...] = (), history: int = 1, after: int = -1, until: int = -1) -> list[Tick]:
         """The last `history` ticks, oldest first, once there is one past `after`. See `protocol.Observe`."""
         reply, parts = self._ask(protocol.Observe(after, until, cameras, history, self._jpeg), protocol.Observed)
-        self.decision = reply.decision
+        self.decision, self.figures = reply.decision, reply.figures
         ticks = [Tick(contract, {}) for contract in reply.contracts]
         for picture, part in zip(reply.pictures, parts, strict=True):
             if picture.jpeg:

@@ -90,6 +90,7 @@ class Observed(Message, frozen=True):
     contracts: tuple[Contract, ...]  # oldest first
     pictures: tuple[Picture, ...]  # one for each frame that follows
     decision: Decision | None  # the latest, which is from the tick before
+    figures: dict[str, float] = {}  # of the session's latest proposal
 
 
 class Decided(Message, frozen=True):

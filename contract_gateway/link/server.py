@@ -29,6 +29,7 @@ class LinkServer:
         self._controller: bytes | None = None
         self._waiting: dict[bytes, protocol.Observe] = {}
         self._awaited: tuple[str, int] | None = None
+        self._figures: dict[str, float] = {}
         endpoint = security.endpoint_of(link)
         with ExitStack() as stack:
             context = stack.enter_context(zmq.Context())
@@ -37,18 +38,24 @@ class LinkServer:
             self.socket.maxmsgsize = protocol.MAX_REQUEST
             self.socket.heartbeat_ivl, self.socket.heartbeat_timeout = protocol.PING, protocol.PING_TIMEOUT
             if link.keys:
+                # For the console and `status`. Each bind keeps the options that the socket had at the time.
+                if link.endpoint:
+                    self._bind(security.endpoint_of(Link()), stack)
                 stack.callback(security.guard_server(self.socket, link.keys).stop)
-            path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None
-            try:
-                if path:  # ZeroMQ would take an ipc path over from a running gateway without a word
-                    lock = stack.enter_context(path.with_name(f"{path.name}.lock").open("w"))
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self.socket.bind(endpoint)
-                if path:
-                    path.chmod(0o600)
-            except (OSError, zmq.ZMQError) as error:
-                raise Refusal(f"Cannot serve {endpoint}: {error}. Is another gateway running?") from None
+            self._bind(endpoint, stack)
             self.close = stack.pop_all().close
+
+    def _bind(self, endpoint: str, stack: ExitStack) -> None:
+        path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None
+        try:
+            if path:  # ZeroMQ would take an ipc path over from a running gateway without a word
+                lock = stack.enter_context(path.with_name(f"{path.name}.lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.socket.bind(endpoint)
+            if path:
+                path.chmod(0o600)
+        except (OSError, zmq.ZMQError) as error:
+            raise Refusal(f"Cannot serve {endpoint}: {error}. Is another gateway running?") from None
 
     def serve(self) -> None:
         """Answer the requests that have come."""
@@ -89,6 +96,7 @@ class LinkServer:
             session = request.session if peer == self._controller else ""
             if proposal := gateway.propose(session, request.number, request.tick, request.actions):
                 self._awaited = (session, request.number) if request.wait else None
+                self._figures = proposal.figures
                 self._publish(proposal)
             elif request.wait:
                 raise Refusal("The gateway dropped this proposal: it is late, too frequent or from no live session.")
@@ -125,7 +133,7 @@ class LinkServer:
                 pictures.append(protocol.Picture(index, name, frame.shape[1], frame.shape[0], bool(request.jpeg)))
                 parts.append(images.to_jpeg(frame, request.jpeg) if request.jpeg else frame)
         contracts = tuple(tick.contract for tick in ticks)
-        self._send(peer, protocol.Observed(contracts, tuple(pictures), self._gateway.decision), parts)
+        self._send(peer, protocol.Observed(contracts, tuple(pictures), self._gateway.decision, self._figures), parts)
 
     def _send(self, peer: bytes, reply: protocol.Reply | None, pictures: Sequence[Pixels] = ()) -> None:
         try:
@@ -141,4 +149,5 @@ class LinkServer:
 
     def _end_session(self, on_purpose: bool) -> None:
         self._controller = self._awaited = None
+        self._figures = {}
         self._gateway.close(on_purpose)
