@@ -7,7 +7,7 @@
       <type>SHM</type>
       <!-- Room for a whole camera frame in one message, and for several in flight. -->
       <maxMessageSize>4194304</maxMessageSize>
-      <segment_size>33554432</segment_size>
+      <segment_size>16777216</segment_size>
     </transport_descriptor>
     <transport_descriptor>
       <transport_id>loopback</transport_id>

@@ -28,7 +28,7 @@ class Gateway:
         self.decision: Decision | None = None  # the gate's latest
         self.refused = 0
         self._agreement = terms.agreement
-        self._ticks: deque[Tick] = deque(maxlen=handshake.MAX_HISTORY)
+        self._ticks: deque[Tick] = deque(maxlen=1)  # full frames are large, so only the history that is declared
         self._times: deque[float] = deque(maxlen=round(MAX_LATENCY * terms.robot.schema.rate) + 1)
         self._tick, self._episode, self._proposals = -1, 0, 0
 
@@ -59,6 +59,7 @@ class Gateway:
         read = (JOINTS, *consumer.schema.channels)
         max_age = {name: min(limits[name], consumer.max_age.get(name, limits[name])) for name in read}
         self.session = Session(secrets.token_hex(8), consumer.driver, max_age, consumer.optional, self._agreement)
+        self._ticks = deque(self._ticks, maxlen=consumer.history)
         self._times.clear()  # a session proposes only from its own ticks
         return self.session
 
