@@ -59,7 +59,7 @@ def status_of(robot: Described, contract: Contract, decision: Decision | None, f
         decision = None
     tables = {
         "channels": [_channel(name, channel, limits[name]) for name, channel in contract.channels.items()],
-        "scores": [_score(score, decision) for score in decision.scores] if decision else [],
+        "scores": _scores(decision) if decision else [],
         "joints": _joints(robot.schema.joints, contract, decision),
         "figures": [Row(name, f"{value:.3g}", value=value) for name, value in figures.items()],
     }
@@ -91,6 +91,13 @@ def _channel(name: str, channel: Channel, limit: float) -> Row:
     return Row(
         name, text, f"{note}, health {channel.health:.0%}", level, channel.age, limit, min(1, channel.age / limit)
     )
+
+
+def _scores(decision: Decision) -> list[Row]:
+    """A scorer that this step did not reach keeps its row, so that the table does not jump."""
+    names = [name.removeprefix("scorer:") for name in decision.certificates if name.startswith("scorer:")]
+    rows = {name: Row(name, "not asked") for name in names}
+    return list((rows | {score.scorer: _score(score, decision) for score in decision.scores}).values())
 
 
 def _score(score: Score, decision: Decision) -> Row:
