@@ -27,7 +27,7 @@ class Renderer:
                 f"the simulator's cameras cannot start {backend} ({error}). On Debian or Ubuntu, run "
                 "`sudo apt install libegl1 libgl1 libgl1-mesa-dri`; or set MUJOCO_GL to osmesa or glfw"
             ) from error
-        self._model = model
+        self.model = model
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nsite + 100)
         self._option = mujoco.MjvOption()
         self._camera = mujoco.MjvCamera()
@@ -38,9 +38,9 @@ class Renderer:
     def render(self, data: mujoco.MjData, camera: str, size: Size) -> Pixels:
         """(height, width, 3) RGB."""
         self._gl.make_current()
-        self._camera.fixedcamid = self._model.camera(camera).id
+        self._camera.fixedcamid = self.model.camera(camera).id
         everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(self._model, data, self._option, None, self._camera, everything, self._scene)
+        mujoco.mjv_updateScene(self.model, data, self._option, None, self._camera, everything, self._scene)
         viewport = mujoco.MjrRect(0, 0, *size)
         picture = np.empty((size[1], size[0], 3), np.uint8)
         mujoco.mjr_render(viewport, self._scene, self._context)

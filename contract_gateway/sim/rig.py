@@ -23,13 +23,19 @@ class Rig:
     """The arm among `scene` (see `arm.model_xml`). `cameras` names those in use: `wrist` and the scene's own."""
 
     def __init__(self, scene: str, cameras: Mapping[str, Size], tool: str = "") -> None:
-        self.model = mujoco.MjModel.from_xml_string(model_xml(scene, tool))
-        self.data = mujoco.MjData(self.model)
         self.cameras = cameras
-        self._aims = self.model.cam_quat.copy()
         self._renderer: Renderer | None = None
         largest = max((3 * width * height for width, height in cameras.values()), default=0)
         self._grain = np.random.default_rng(0).integers(0, GRAIN, 2 * largest, np.uint8)
+        self.rebuild(scene, tool)
+
+    def rebuild(self, scene: str, tool: str = "") -> None:
+        """Another scene, with the same planes and no textures or meshes of its own, since the renderer is kept."""
+        self.model = mujoco.MjModel.from_xml_string(model_xml(scene, tool))
+        self.data = mujoco.MjData(self.model)
+        self._aims = self.model.cam_quat.copy()
+        if self._renderer:
+            self._renderer.model = self.model
         self.restart(np.zeros(len(JOINTS)), 0)
 
     def restart(self, pose: Floats, seed: int) -> None:
