@@ -6,8 +6,6 @@ from collections import deque
 from contextlib import closing
 from typing import get_args
 
-from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from contract_gateway.config import Config
@@ -18,6 +16,7 @@ from contract_gateway.nodes.diagnostics import Diagnostics
 from contract_gateway.nodes.shell import PREFIX, Shell, main
 from contract_gateway.runner import Runner
 from contract_gateway.terms import Terms
+from safety_gate.decision import Decision
 from safety_gate.events import Notice, Order, Ordered, Relatched, Rivals
 
 
@@ -34,7 +33,6 @@ class GateNode:
         self._contract: Contract | None = None
         self._proposals: deque[Proposal] = deque(maxlen=16)
         self._notices: list[Notice] = [Relatched(self._latch.cause)] if self._latch.cause else []
-        self._callers: list[Future] = []
         self._rivals = 0
         self._due = time.monotonic() + self.runner.gate.silence
         shell.subscribe(PROPOSAL_TOPIC, Proposal, self._proposals.append, 8)
@@ -56,7 +54,7 @@ class GateNode:
             self._contract, self._due = contract, contract.time + silence
             self._step(now, contract)
 
-    def _step(self, now: float, contract: Contract | None) -> None:
+    def _step(self, now: float, contract: Contract | None) -> Decision:
         if (rivals := self._commands.rivals()) != self._rivals:
             self._rivals = rivals
             self._notices.append(Rivals(rivals))
@@ -66,21 +64,22 @@ class GateNode:
         self._publish(step)
         self._latch.store(self.runner.gate.latch)
         self._diagnostics.report(step.decision, self._contract)
-        for caller in self._callers:
-            caller.set_result(step.decision)
-        for consumed in (self._proposals, self._notices, self._callers):
-            consumed.clear()
+        self._proposals.clear()
+        self._notices.clear()
+        return step.decision
 
     def _offer(self, order: Order) -> None:
-        async def serve(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-            """The order goes into the next step, before any further command, and the reply waits for that step."""
+        def serve(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+            """An order takes a step at once. Awaiting the next would keep rclpy's executor from taking any contract."""
+            if order == "reset" and self._latch.cause is None:  # an extra step would run a row early
+                response.success, response.message = True, "nothing is latched."
+                return response
             self._notices.append(Ordered(order))
-            self._callers.append(decided := Future(executor=self._shell.executor))
-            decision = await decided
+            decision = self._step(time.monotonic(), None)
             response.success, response.message = not decision.refusal, decision.refusal or str(decision)
             return response
 
-        self._shell.node.create_service(Trigger, f"{PREFIX}/{order}", serve, callback_group=ReentrantCallbackGroup())
+        self._shell.node.create_service(Trigger, f"{PREFIX}/{order}", serve)
 
 
 def run(shell: Shell, config: Config) -> None:
