@@ -19,7 +19,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["contract_gateway*", "safety_gate*"]),
-    package_data={"": ["py.typed", "*.html", "*.css", "*.js"], "contract_gateway": ["configs/*"]},
+    package_data={"": ["py.typed", "*.html", "*.css", "*.js", "templates/*"], "contract_gateway": ["configs/*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/contract_gateway"]),
         ("share/contract_gateway", ["package.xml"]),
