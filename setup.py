@@ -43,6 +43,7 @@ setup(
         "safetensors>=0.4.3",
         "scipy>=1.11",
         "typer>=0.15",
+        "websockets>=15",
         "zstandard>=0.22",
     ],
     extras_require={

@@ -78,6 +78,9 @@ class PolicySection(Section, frozen=True, kw_only=True):
     source: str | None = None
     python: Path | None = None
     task: str | None = None
+    data: Path | None = None  # what a server was trained on
+    inputs: dict[str, str] = {}  # a server's key for a camera, `joints` or `task`
+    timeout: Seconds = 2.0  # for a server's answer
     optional: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
 

@@ -49,6 +49,7 @@ def policy(
     keys: Annotated[Path | None, Option(metavar="DIR", help="The client folder that `keys` made.")] = None,
     jpeg: Annotated[int | None, Option(min=1, max=100, help="Ask for JPEG frames of this quality.")] = None,
     task: Annotated[str | None, Option(help="The instruction, for a policy that reads one.")] = None,
+    data: Annotated[Path | None, Option(metavar="DIR", help="The dataset that a server was trained on.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="CAMERA", help="A camera that it knowingly ignores.")] = None,
 ) -> None:
     """Run a policy against a running gateway. It needs no ROS."""
@@ -65,7 +66,8 @@ def policy(
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     loaded = load_config(config, source) if config else None
     section = loaded.policy if loaded else PolicySection(source=os.path.expanduser(source))  # noqa: PTH111 (or a URL)
-    section = replace(section, task=task or section.task, dropped=(*section.dropped, *(drop or ())))
+    dropped = (*section.dropped, *(drop or ()))
+    section = replace(section, task=task or section.task, data=data or section.data, dropped=dropped)
     link = loaded.link if loaded and not connect else Link(endpoint=connect, keys=keys.expanduser() if keys else None)
     consume(load_policy(section), link, stopping, jpeg)
 

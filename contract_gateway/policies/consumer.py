@@ -78,7 +78,7 @@ def consume(policy: Policy, link: Link, stop: threading.Event, jpeg: int | None 
             if time.monotonic() - busy_since > BUSY_PATIENCE:
                 raise
             stop.wait(0.25)
-        except (LinkDown, PolicyUnavailable) as error:
+        except LinkDown as error:
             if str(error) != said:
                 log.warning("%s; trying again", said := str(error))
             stop.wait(0.1)
@@ -86,7 +86,7 @@ def consume(policy: Policy, link: Link, stop: threading.Event, jpeg: int | None 
 
 def _run_session(policy: Policy, client: LinkClient, session: Session, stop: threading.Event) -> None:
     consumer, declared = Consumer(policy, session), policy.declaration
-    cameras, joined = tuple(declared.schema.cameras), False
+    cameras, joined, said = tuple(declared.schema.cameras), False, ""
     while not stop.is_set():
         # At most a quarter of a second at a time, so that a stop is not kept waiting by a long chunk.
         soon = consumer.after + max(1, int(client.rate / 4))
@@ -100,7 +100,13 @@ def _run_session(policy: Policy, client: LinkClient, session: Session, stop: thr
         if contract.session != session and joined:
             raise LinkDown("the gateway ended the session")
         joined = True
-        chunk = consumer.respond(ticks)
+        try:
+            chunk, said = consumer.respond(ticks), ""
+        except PolicyUnavailable as error:  # the session stays, since a new one would restart the time to the latch
+            if str(error) != said:
+                log.warning("%s; trying again", said := str(error))
+            stop.wait(0.1)
+            continue
         if chunk is not None:
             client.propose(contract.tick, chunk)
             consumer.plan(chunk, (time.monotonic() - start + client.round_trip) * client.rate)
