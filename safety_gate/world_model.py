@@ -16,6 +16,10 @@ BLOCK = 128  # poses compared with the landmarks at once, so that the distances 
 RESPONSE = 0.2  # seconds of commands that the next state is predicted from
 LONGEST_LAG = 0.4  # seconds; real arms trail their commands by 0.1 to 0.25
 GRIPPER_WEIGHT = 0.3  # how far a gripper is open depends on the object more than on the pose
+CAREFUL = 60.0  # degrees a second; where the demonstrations are faster, their corridor widens in proportion
+WIDEST = 2.0  # times, so that a gross departure is one anywhere
+NEIGHBOURHOOD = 15.0  # degrees over which their pace is averaged
+PACE_SPAN = 0.2  # seconds over which it is measured
 
 
 class WorldModel:
@@ -23,6 +27,7 @@ class WorldModel:
 
     def __init__(self, arrays: Arrays) -> None:
         self._landmarks = arrays["landmarks"]  # (M, J) weighted poses
+        self._slack = arrays["slack"][:, None]  # (M, 1), see _slack
         self._weights = arrays["weights"]  # (J,) from the data's units to weighted degrees
         self._response = arrays["response"]  # (J, taps + 2), see _causes
         self._transposed = np.ascontiguousarray(self._landmarks.T)
@@ -31,22 +36,26 @@ class WorldModel:
 
     @staticmethod
     def fit(layout: Layout, episodes: Sequence[Episode]) -> dict[str, NDArray[Any]]:
-        poses = np.concatenate([rows for episode in episodes for rows in (episode.states, episode.actions)])
+        paths = [rows for episode in episodes for rows in (episode.states, episode.actions)]
         weights = np.where(layout.grippers, GRIPPER_WEIGHT, 1.0) / layout.degree
+        paces = np.concatenate([_pace(layout, rows) for rows in paths])
+        landmarks, paces = _thin(np.concatenate(paths) * weights, paces)
         return {
-            "landmarks": _thin(poses * weights),
+            "landmarks": landmarks,
+            "slack": _slack(landmarks, paces),
             "weights": weights,
             "response": _fit_response(layout, episodes),
         }
 
     def departure(self, poses: Floats) -> Floats:
-        """(N, J) degrees between each of (N, J) poses and the nearest demonstrated one."""
+        """(N, J) degrees between each of (N, J) poses and the nearest demonstrated one, over that one's slack."""
         if len(poses) > BLOCK:
             return np.concatenate([self.departure(poses[at : at + BLOCK]) for at in range(0, len(poses), BLOCK)])
         weighted = poses * self._weights
         closeness = weighted @ self._transposed
         closeness -= self._half_norms
-        away: Floats = np.abs(weighted - self._landmarks.take(closeness.argmax(axis=1), axis=0))
+        nearest = closeness.argmax(axis=1)
+        away: Floats = np.abs(weighted - self._landmarks.take(nearest, axis=0)) / self._slack.take(nearest, axis=0)
         return away
 
     def predict(self, steps: Steps) -> Floats:
@@ -81,17 +90,41 @@ def _trailing_error(episode: Episode, shift: int) -> float:
     return float(np.abs(later - episode.actions[: len(later)]).sum())
 
 
-def _thin(poses: Floats) -> Floats:
-    """One pose from each occupied cell of the finest grid that leaves few enough. Rare poses stay."""
+def _pace(layout: Layout, rows: Floats) -> Floats:
+    """(T,) degrees a second of the fastest arm joint around each of (T, J) rows."""
+    reach, at = layout.steps(PACE_SPAN / 2), np.arange(len(rows))
+    travel = np.abs(rows.take(at + reach, axis=0, mode="clip") - rows.take(at - reach, axis=0, mode="clip"))
+    pace: Floats = (travel * ~layout.grippers / layout.degree).max(axis=1) * layout.rate / (2 * reach)
+    return pace
+
+
+def _thin(poses: Floats, paces: Floats) -> tuple[Floats, Floats]:
+    """The mean pose and pace in each occupied cell of the finest grid that leaves few enough. Rare poses stay."""
     mixer = np.random.default_rng(0).integers(2**62, size=poses.shape[1])
+    sums = np.vstack([poses.T, paces, np.ones(len(poses))])
     cell = FINEST_CELL
     while True:
-        _, first = np.unique(np.floor(poses / cell).astype(np.int64) @ mixer, return_index=True)
-        if len(first) <= LANDMARKS:
-            return poses[first]
-        if len(first) > 8 * LANDMARKS:
-            poses = poses[first]  # later passes need not sort every pose again
+        cells, homes = np.unique(mixer @ np.floor(sums[:-2] / (cell * sums[-1])).astype(np.int64), return_inverse=True)
+        if not LANDMARKS < len(cells) <= 8 * LANDMARKS:  # merging early spares later passes from sorting every pose
+            sums = np.array([np.bincount(homes, row) for row in sums])
+        if len(cells) <= LANDMARKS:
+            return (sums[:-2] / sums[-1]).T.copy(), sums[-2] / sums[-1]
         cell *= 1.25
+
+
+def _slack(landmarks: Floats, paces: Floats) -> Floats:
+    """(M,) how much wider the corridor is at each landmark. People are exact where they are slow, and loose in transit.
+
+    It goes by the demonstrations' pace, not the run's, so that a run neither gains by speed nor loses by a pause.
+    """
+    scaled = ((landmarks - landmarks.mean(axis=0)) / NEIGHBOURHOOD).astype(np.float32)
+    half_norms = (scaled**2).sum(axis=1) / 2
+    nearness = scaled @ scaled.T
+    nearness -= half_norms
+    nearness -= half_norms[:, None]
+    np.exp(nearness.clip(-30, 0, out=nearness), out=nearness)
+    usual = nearness @ paces.astype(np.float32) / nearness.sum(axis=1)
+    return np.asarray(usual / CAREFUL, np.float64).clip(1.0, WIDEST)
 
 
 def _causes(steps: Steps, taps: int) -> Floats:

@@ -11,7 +11,7 @@ from safety_gate.steps import Episode, Steps
 from safety_gate.world_model import WorldModel, hand_guided, recent
 
 # The least, in degrees, that is worth a hold. Calibration widens each as far as the good runs need.
-POSE = 16.0  # at the shoulder, about a hand's width at the gripper
+POSE = 12.0  # at the shoulder, about three fingers' width at the gripper
 JUMP = 14.0  # under half of a gross fault, and over the seam between two chunks of a smooth policy
 FIRST_LEAD = 40.0  # real episodes start with the leader arm up to 35 from the follower
 ASTRAY = 12.0  # well over the sag of a loaded arm
@@ -36,8 +36,8 @@ class Novelty(Compound):
         self.history = max(2, layout.steps(LONG_LAG)) if self._guided else 2
         self._degree = np.array(layout.degree)
         self._astray = np.where(layout.grippers, np.inf, ASTRAY * self._degree)  # a gripper stops on any object
-        # A gripper may be commanded like a switch, which must not excuse a jump of the arm.
-        self.checks = np.concatenate([np.zeros(len(layout.joints), int), 1 + layout.grippers, 3 + layout.grippers])
+        # A loosely held wrist, or a gripper commanded like a switch, must not excuse the other joints.
+        self.checks = np.concatenate([np.arange(2 * len(layout.joints)), 2 * len(layout.joints) + layout.grippers])
 
     @classmethod
     def fit(cls, layout: Layout, episodes: Sequence[Episode]) -> Arrays:
