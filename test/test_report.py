@@ -113,6 +113,8 @@ def test_a_hold_shows_its_causes_and_pictures(opened):
     assert max(drawn(page, "age")[0]["y"]) == pytest.approx(110), "with no contract, the last one grows older"
 
     box = page.locator("#chart").bounding_box()
+    page.mouse.click(box["x"] + 600, box["y"] + 50)
+    page.wait_for_selector(".hold.chosen")
     page.mouse.move(box["x"] + 300, box["y"] + 50)
     page.mouse.down()
     page.mouse.move(box["x"] + 400, box["y"] + 50, steps=3)

@@ -40,7 +40,7 @@ def write_report(
 ) -> None:
     """`episodes` are (label, steps), and a step is (contract or None, decision) or those and its named figures.
 
-    Both are read once, in order, and no step is kept in memory.
+    Both are read once, in order, and memory does not grow with the steps.
     """
     path = Path(path).expanduser()
     summaries: list[Summary] = []
