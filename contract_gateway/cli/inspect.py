@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 from contract_gateway.cli.options import Json, print_json
+from contract_gateway.recordings.names import printable
 
 if TYPE_CHECKING:
     from contract_gateway.contract.declaration import Schema
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
 
 
 def inspect(
-    path: Annotated[Path, Argument(help="A LeRobot dataset, a ROS 2 bag or a gate file.", show_default=False)],
+    path: Annotated[
+        Path, Argument(help="A LeRobot dataset, a ROS 2 bag, last_run or a gate file.", show_default=False)
+    ],
     json: Json = False,
 ) -> None:
     """Show what a dataset, a bag or a gate file holds."""
     from contract_gateway.recordings.bag import is_bag
+    from contract_gateway.recordings.flight import locate
 
-    path = path.expanduser()
+    path = locate(path)
     document, text = _bag(path) if is_bag(path) else _gate(path) if path.is_file() else _dataset(path)
     print_json(document) if json else print(text)
 
@@ -106,12 +110,20 @@ def _dataset(path: Path) -> tuple[Any, str]:
 
 def _bag(path: Path) -> tuple[Any, str]:
     from contract_gateway.recordings.bag import Bag
+    from contract_gateway.recordings.flight_reader import Flight, is_flight
 
     bag = Bag(path)
     topics = {name: {"type": kind, "messages": count} for name, (kind, count) in bag.topics().items()}
     rows = {name: f"{topic['messages']} x {topic['type']}" for name, topic in topics.items()}
+    header = Flight(bag).header if is_flight(bag) else None
+    if header:
+        gate = header.gate
+        behind = (
+            f"behind {'the SHADOW gate ' * gate.shadow}{gate.name} ({gate.digest[:12]})" if gate else "teleoperation"
+        )
+        rows |= {"flight recording": f"format {header.format}, {behind}", **_schema(header.robot.schema)}
     text = _table({"bag": str(path), **rows, "notes": " ".join(bag.notes)})
-    return {"kind": "bag", "topics": topics, "notes": bag.notes}, text
+    return {"kind": "bag", "topics": topics, "recording": header, "notes": bag.notes}, text
 
 
 def _schema(schema: "Schema") -> dict[str, str]:
@@ -121,4 +133,4 @@ def _schema(schema: "Schema") -> dict[str, str]:
 
 def _table(rows: dict[str, str]) -> str:
     width = max(map(len, rows))
-    return "\n".join(f"{key:{width}}  {value}" for key, value in rows.items() if value)
+    return "\n".join(printable(f"{key:{width}}  {value}") for key, value in rows.items() if value)

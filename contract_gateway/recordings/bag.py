@@ -47,7 +47,7 @@ class Bag:
                 first, before = self._topics.get(name, (kind, 0))
                 self._topics[name] = (first, before + count)
                 if kind != first:
-                    self._note(f"{name} carries both {first} and {kind}.")
+                    self.note(f"{name} carries both {first} and {kind}.")
 
     def topics(self) -> dict[str, tuple[str, int]]:
         """Each topic's type and number of messages."""
@@ -64,9 +64,9 @@ class Bag:
                 elif (raw := _unpack(message[3])) is not None:
                     yield *message[:3], raw
                 else:
-                    self._note(f"{message[0]} has damaged compressed messages, which are left out.")
+                    self.note(f"{message[0]} has damaged compressed messages, which are left out.")
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
@@ -76,11 +76,11 @@ class Bag:
         listed = self._listed()
         for name in listed:
             if name not in found:
-                self._note(f"{name} is listed in {METADATA} but missing.")
+                self.note(f"{name} is listed in {METADATA} but missing.")
         if any(name in found for name in listed):
             series = {_series(name) for name in listed}
             for name in [name for name in found if _series(name) not in series]:
-                self._note(f"{found.pop(name).name} is not part of the bag in {METADATA}, and is not read.")
+                self.note(f"{found.pop(name).name} is not part of the bag in {METADATA}, and is not read.")
         return [found[name] for name in sorted(found, key=natural)]
 
     def _listed(self) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from contract_gateway.contract.declaration import Schema, Statistics
 from contract_gateway.contract.images import thumbnail
 from contract_gateway.recordings import dataset_info, video
-from contract_gateway.recordings.dataset_info import ACTION, CAMERA_PREFIX, INFO, STATE, Entry
+from contract_gateway.recordings.dataset_info import ACTION, CAMERA_PREFIX, ESTIMATE_PREFIX, INFO, STATE, Entry
 from contract_gateway.recordings.dataset_tables import Tables
 from contract_gateway.recordings.files import absence
 from contract_gateway.recordings.names import spans
@@ -27,7 +27,9 @@ class Dataset:
         info = dataset_info.read_info(self.root)
         joints, self._state_columns = dataset_info.match_joints(info)
         self._entries = dataset_info.read_entries(self.root, info)
-        self._tables = Tables(self.root, info.features[STATE].width, info.features[ACTION].width)
+        floats = {key: feature.width for key, feature in info.features.items() if feature.dtype.startswith("float")}
+        estimated = {key: width for key, width in floats.items() if key.startswith(ESTIMATE_PREFIX) and width}
+        self._tables = Tables(self.root, {key: info.features[key].width for key in (STATE, ACTION, *estimated)})
         self._keys: dict[str, str] = {}
         self.version = info.codebase_version
         self.indices = tuple(index for index, entry in self._entries.items() if entry.length)
@@ -46,7 +48,8 @@ class Dataset:
                 raise Refusal(f"{key} has shape {feature.shape}, which is no picture's. Correct {self.root / INFO}.")
             else:
                 cameras[name], self._keys[name] = feature.size, key
-        self.schema = Schema(joints, info.fps, None, cameras)
+        estimates = {key.removeprefix(ESTIMATE_PREFIX): width for key, width in estimated.items()}
+        self.schema = Schema(joints, info.fps, None, cameras, estimates=estimates)
 
     def length(self, index: int) -> int:
         return self._entry(index).length
@@ -56,10 +59,12 @@ class Dataset:
 
     def episode(self, index: int, cameras: Iterable[str] = ()) -> Episode:
         """States and actions in the order of `schema.joints`, as recorded (NaN too), and the cameras' thumbnails."""
-        states, actions = self._tables.vectors(index, self._entry(index))
+        vectors = self._tables.vectors(index, self._entry(index))
+        states = np.ascontiguousarray(vectors[STATE][:, self._state_columns])
+        features = {name: vectors[ESTIMATE_PREFIX + name] for name in self.schema.estimates}
         picture: np.dtype[Any] = np.dtype((np.uint8, THUMBNAIL))
         views = {camera: np.fromiter(self.thumbnails(index, camera), picture, len(states)) for camera in cameras}
-        return Episode(np.ascontiguousarray(states[:, self._state_columns]), actions, views)
+        return Episode(states, vectors[ACTION], views, features=features)
 
     def frames(self, index: int, camera: str) -> Iterator[Pixels]:
         """One (height, width, 3) RGB picture a step."""

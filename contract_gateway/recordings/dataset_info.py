@@ -19,6 +19,7 @@ from safety_gate.errors import Refusal
 
 INFO = "meta/info.json"
 STATE, ACTION, CAMERA_PREFIX = "observation.state", "action", "observation.images."
+ESTIMATE_PREFIX = "estimate."
 SO_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 MAX_WIDTH = 4096  # entries in a state or an action
 FETCH_AGAIN = "Fetch or copy the dataset again."

@@ -1,6 +1,6 @@
-"""A LeRobot dataset's parquet files: an episode's states, actions and embedded pictures."""
+"""A LeRobot dataset's parquet files: an episode's states, actions, estimates and embedded pictures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from contract_gateway.contract.images import from_compressed
-from contract_gateway.recordings.dataset_info import ACTION, STATE, Entry
+from contract_gateway.recordings.dataset_info import Entry
 from contract_gateway.recordings.files import absence, reading
 from safety_gate.errors import Refusal
 from safety_gate.layout import Floats, Pixels
@@ -24,23 +24,23 @@ Rows = NDArray[np.intp]
 @dataclass(frozen=True)
 class _Table:
     path: Path
-    states: Floats
-    actions: Floats
+    vectors: dict[str, Floats]  # by column
+    length: int
     episodes: dict[int, Rows] | None  # None without an episode_index column
 
 
 class Tables:
     """Each file's vectors are read once, so any order of episodes takes linear time."""
 
-    def __init__(self, root: Path, state_width: int, action_width: int) -> None:
+    def __init__(self, root: Path, widths: Mapping[str, int]) -> None:
         self._root = root
-        self._widths = {STATE: state_width, ACTION: action_width}
+        self._widths = widths
         self._loaded: dict[Path, _Table] = {}
 
-    def vectors(self, index: int, entry: Entry) -> tuple[Floats, Floats]:
-        """Fresh (T, width) copies of the states and the actions."""
+    def vectors(self, index: int, entry: Entry) -> dict[str, Floats]:
+        """Fresh (T, width) copies, by column."""
         table, rows = self._find(index, entry)
-        return table.states[rows], table.actions[rows]
+        return {key: values[rows] for key, values in table.vectors.items()}
 
     def pictures(self, index: int, entry: Entry, key: str) -> Iterator[Pixels]:
         table, rows = self._find(index, entry)
@@ -66,7 +66,7 @@ class Tables:
         if table.episodes is not None and index not in table.episodes:
             table = self._load(self._homes.get(index, table.path))
         if table.episodes is None:
-            rows = np.arange(entry.offset, min(entry.offset + entry.length, len(table.states)))
+            rows = np.arange(entry.offset, min(entry.offset + entry.length, table.length))
         else:
             rows = table.episodes.get(index, np.arange(0))
         if len(rows) != entry.length:
@@ -91,9 +91,9 @@ class Tables:
                     raise ValueError(f"no column {' or '.join(lacking)}")
                 indices = [key for key in ("episode_index", "frame_index") if key in present]
                 table = file.read([*self._widths, *indices], use_threads=False)
-                states, actions = (_matrix(table, key, width) for key, width in self._widths.items())
+                vectors = {key: _matrix(table, key, width) for key, width in self._widths.items()}
                 order = {key: _matrix(table, key, 1)[:, 0] for key in indices}
-                self._loaded[path] = _Table(path, states, actions, _episode_rows(order))
+                self._loaded[path] = _Table(path, vectors, len(table), _episode_rows(order))
         return self._loaded[path]
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
 from contract_gateway.contract.declaration import Size
-from contract_gateway.recordings.dataset_info import ACTION, CAMERA_PREFIX, INFO, STATE
+from contract_gateway.recordings.dataset_info import ACTION, CAMERA_PREFIX, ESTIMATE_PREFIX, INFO, STATE
 from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
 
@@ -33,9 +33,17 @@ class DatasetWriter:
     """A context manager. Each episode has its own files, so an error or Ctrl-C keeps every episode that was ended.
 
     Steps after the last `end_episode` are dropped. `joints` are stored as LeRobot's robots name them, `NAME.pos`.
+    `estimates` gives the size of each estimated channel, which is stored as the column `estimate.NAME`.
     """
 
-    def __init__(self, folder: str | Path, joints: Sequence[str], rate: float, cameras: Mapping[str, Size]) -> None:
+    def __init__(
+        self,
+        folder: str | Path,
+        joints: Sequence[str],
+        rate: float,
+        cameras: Mapping[str, Size],
+        estimates: Mapping[str, int] | None = None,
+    ) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if not 0 < rate <= 1000:
             raise Refusal(f"A dataset cannot have {rate} steps a second. Give a rate above 0, up to 1000.")
@@ -53,7 +61,8 @@ class DatasetWriter:
             raise Refusal(f"Cannot make a dataset in {self.folder}: {error.strerror}. Name a new folder.") from error
         self._joints, self._cameras = tuple(joints), dict(cameras)
         self._rate = int(rate) if rate == int(rate) else rate
-        self._steps: list[NDArray[np.float32]] = []
+        self._estimates = {name: size for name, size in (estimates or {}).items() if size}
+        self._steps: list[dict[str, NDArray[np.float32]]] = []
         self._videos: dict[str, _Video] = {}
         self._episodes: list[dict[str, Any]] = []
         self._columns: list[dict[str, NDArray[Any]]] = []
@@ -67,14 +76,29 @@ class DatasetWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add(self, state: ArrayLike, action: ArrayLike, frames: Mapping[str, Pixels]) -> None:
-        """One step: (J,) positions and targets, and a (height, width, 3) RGB picture from every camera."""
+    def add(
+        self,
+        state: ArrayLike,
+        action: ArrayLike,
+        frames: Mapping[str, Pixels],
+        features: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """One step: (J,) positions and targets, and a (height, width, 3) RGB picture from every camera.
+
+        An estimate that is not in `features` is stored as NaN, which stands for no evidence.
+        """
         if not np.shape(state) == np.shape(action) == (len(self._joints),):
             raise Refusal(f"A state {np.shape(state)} and an action {np.shape(action)} are not {self._joints}.")
         for name, (width, height) in self._cameras.items():
             if name not in frames or frames[name].shape != (height, width, 3) or frames[name].dtype != np.uint8:
                 raise Refusal(f"Step {len(self._steps)} has no {width}x{height} 8-bit RGB picture from {name}.")
-        step = np.array([state, action], np.float32)
+        step = {ACTION: np.array(action, np.float32), STATE: np.array(state, np.float32)}
+        for name, width in self._estimates.items():
+            values = step[ESTIMATE_PREFIX + name] = np.array((features or {}).get(name, [np.nan] * width), np.float32)
+            if values.shape != (width,):
+                raise Refusal(
+                    f"The estimate {name} has shape {values.shape} at step {len(self._steps)}, not ({width},)."
+                )
         for name, size in self._cameras.items():
             if name not in self._videos:
                 self._videos[name] = _Video(self._path(VIDEO_PATH, video_key=CAMERA_PREFIX + name), size, self._rate)
@@ -84,11 +108,10 @@ class DatasetWriter:
     def end_episode(self, task: str) -> None:
         if not self._steps:
             raise Refusal("An episode needs at least one step. Call add first.")
-        length, steps = len(self._steps), np.array(self._steps)
+        length = len(self._steps)
         frames = np.arange(length)
         columns: dict[str, NDArray[Any]] = {
-            ACTION: steps[:, 1],
-            STATE: steps[:, 0],
+            **{key: np.array([step[key] for step in self._steps]) for key in self._steps[0]},
             "timestamp": (frames / self._rate).astype(np.float32),
             "frame_index": frames,
             "episode_index": np.full(length, len(self._episodes)),
@@ -161,6 +184,8 @@ class DatasetWriter:
                 "names": ["height", "width", "channels"],
                 "info": {**details, "video.channels": 3, "is_depth_map": False, "has_audio": False},
             }
+        for name, size in self._estimates.items():
+            features[ESTIMATE_PREFIX + name] = {"dtype": "float32", "shape": [size], "names": None}
         features["timestamp"] = {"dtype": "float32", "shape": [1], "names": None}
         features |= {key: {"dtype": "int64", "shape": [1], "names": None} for key in INDEX_COLUMNS}
         return {

@@ -29,3 +29,8 @@ def spans(indices: Iterable[int]) -> str:
         else:
             runs.append([index, index])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name from a recording cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
