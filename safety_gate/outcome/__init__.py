@@ -1,0 +1,1 @@
+"""Certifying an action by its predicted outcome, from a belief of ten bytes."""
