@@ -299,3 +299,13 @@ def test_one_process_has_the_port_and_killing_it_leaves_the_torque_on(bus, tmp_p
             driver.kill()
     assert Arm(bus.port, bus.calibration).read(0).powered
     assert all(event.kind == "goal" for event in bus.log)
+
+
+def test_answers_that_come_after_their_timeout_are_a_passing_fault(bench, bus):
+    bench.run(0.1, RAISED)
+    bus.late = True
+    assert "timed out" in bench.arm.read(bench.now).error
+    bus.late = False
+    assert "earlier request" in bench.arm.read(bench.now).error
+    bench.run(0.2, RAISED)
+    assert bench.reading.powered and bench.events("torque") == []

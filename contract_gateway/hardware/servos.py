@@ -35,6 +35,7 @@ SETTINGS = {
 GRIPPER_SETTINGS = {"max_torque_limit": 500, "torque_limit": 500, "protection_current": 250, "overload_torque": 25}
 STORED = {"homing_offset": "homing_offset", "range_min": "min_position_limit", "range_max": "max_position_limit"}
 
+_DEFINITION = rustypot.Sts3215PyController.definition()
 # Registers 40 to 57 hold all that a cycle needs, so one request reads them.
 _FIRST, _LENGTH = 40, 18
 _TORQUE, _GOAL, _POSITION = 0, 2, 16
@@ -69,7 +70,7 @@ class Servos:
         with self._open() as bus:
             for id_, joint in self._joints.items():
                 try:
-                    bus.read_register(id_, "model_number", retries=3)
+                    bus.sync_read_raw_with_error([id_], 0, 1, retries=3)
                 except RuntimeError:
                     missing.append(f"{joint} (id {id_})")
         if missing:
@@ -107,12 +108,7 @@ class Servos:
                     bus.write_register(self.calibration[joint]["id"], "phase", phase & ~MULTI_TURN, retries=1)
 
     def state(self) -> State:
-        with self._open() as bus:
-            answers = bus.sync_read_raw_with_error(self._ids, _FIRST, _LENGTH, retries=1)
-        if any(len(data) != _LENGTH for data, _ in answers):
-            raise BusError(f"A servo on {self.port} answered an earlier request.")
-        blocks = np.array([list(data) for data, _ in answers])
-        alarms = np.array([status for _, status in answers])
+        blocks, alarms = self._bytes(_FIRST, _LENGTH)
         return State(_word(blocks, _POSITION), _word(blocks, _GOAL), blocks[:, _TORQUE] == 1, alarms)
 
     def write_goals(self, goals: Ticks, which: Mask) -> None:
@@ -140,13 +136,23 @@ class Servos:
             self._bus = None
 
     def _read(self, register: str) -> dict[str, int]:
+        info = _DEFINITION.register(register)
+        blocks, _ = self._bytes(info.addr, info.size)
+        values = blocks[:, 0] if info.size == 1 else _word(blocks, 0, info.sign_bit or 16)
+        return dict(zip(self.calibration, values.tolist(), strict=True))
+
+    def _bytes(self, address: int, length: int) -> tuple[Ticks, Ticks]:
+        """(J, length) bytes and (J,) alarms. Raw, since rustypot's decoding panics on a late answer's other length."""
         with self._open() as bus:
-            return dict(zip(self.calibration, bus.sync_read_register(self._ids, register, retries=1), strict=True))
+            answers = bus.sync_read_raw_with_error(self._ids, address, length, retries=1)
+        if any(len(data) != length for data, _ in answers):
+            raise BusError(f"Servo bus {self.port} answered an earlier request. Check the CPU load and the cables.")
+        return np.array([list(data) for data, _ in answers]), np.array([status for _, status in answers])
 
     @contextmanager
     def _open(self) -> Iterator[rustypot.Bus]:
         if self._bus is None:
-            definitions = dict.fromkeys(self._ids, rustypot.Sts3215PyController.definition())
+            definitions = dict.fromkeys(self._ids, _DEFINITION)
             try:
                 self._bus = rustypot.Bus(self.port, BAUD_RATE, TIMEOUT, definitions)  # locks the port
             except OSError as error:
@@ -163,7 +169,8 @@ class Servos:
             raise BusError(f"Servo bus {self.port} failed ({cause}). Check the arm's power and cables.") from None
 
 
-def _word(blocks: Ticks, offset: int) -> Ticks:
+def _word(blocks: Ticks, offset: int, sign_bit: int = 15) -> Ticks:
     """The little-endian sign-and-magnitude value at `offset` of each row of bytes."""
     raw = blocks[:, offset] | blocks[:, offset + 1] << 8
-    return np.where(raw & 0x8000, -(raw & 0x7FFF), raw)
+    sign = 1 << sign_bit
+    return np.where(raw & sign, -(raw & (sign - 1)), raw)

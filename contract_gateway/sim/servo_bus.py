@@ -51,6 +51,7 @@ class ServoBus:
         self.lock = threading.RLock()
         self.log: list[Event] = []
         self.silent = False  # nothing is heard or answered, as with a pulled cable
+        self.late = False  # answers are kept back, and go out ahead of the first one after that
         self.frozen = False  # positions are answered but no longer measured
 
         halves = ((HIGH - MIDDLE) / RADIANS_PER_TICK).astype(int).tolist()
@@ -159,7 +160,7 @@ class ServoBus:
         if self._plugged.is_set():
             return
         self._master, self._slave = os.openpty()
-        self._heard = bytearray()
+        self._heard, self._unsent = bytearray(), bytearray()
         tty.setraw(self._slave)
         os.set_blocking(self._master, False)
         Path(self.port).symlink_to(os.ttyname(self._slave))
@@ -206,8 +207,11 @@ class ServoBus:
             body, checksum = bytes(heard[2 : end - 1]), heard[end - 1]
             del heard[:end]
             if checksum == _checksum(body) and not self.silent:
-                with suppress(BlockingIOError):
-                    os.write(self._master, self._execute(body[0], body[2], body[3:]))
+                self._unsent += self._execute(body[0], body[2], body[3:])
+                if not self.late:
+                    with suppress(BlockingIOError):
+                        os.write(self._master, self._unsent)
+                    self._unsent.clear()
 
     def _execute(self, id_: int, instruction: int, parameters: bytes) -> bytes:
         self._sense()
