@@ -51,8 +51,9 @@ setup(
         "sim": ["mujoco>=3.2,<4"],
         "arm": ["rustypot>=1.16,<2"],
         "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
+        "dask": ["distributed>=2024.1"],
         "teacher": ["torch>=2.7", "transformers>=4.56"],
-        "test": ["hypothesis", "msgpack", "playwright", "pytest"],
+        "test": ["distributed>=2024.1", "hypothesis", "msgpack", "playwright", "pytest"],
         "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={

@@ -1,18 +1,22 @@
 """Recordings in, a locked gate file out."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from rich.progress import Progress
 
 import safety_gate
+from contract_gateway.config import Config
 from contract_gateway.contract.declaration import Schema, Statistics, Units
 from contract_gateway.contract.units import JointMap
 from contract_gateway.hardware.calibration import Calibration, ranges
-from contract_gateway.progress import bars
+from contract_gateway.progress import bars, console
 from contract_gateway.recordings.gate_file import GateFile, Provenance, Source, refuse_existing, write_gate
+from contract_gateway.recordings.names import printable
 from contract_gateway.recordings.selection import Selection
 from contract_gateway.scorers import scorer_type
 from contract_gateway.terms import workspace
@@ -37,27 +41,38 @@ def fit_gate(
     shadow: bool = False,
     scorers: Sequence[str] = (),
     teacher: str | None = None,
+    config: Config | None = None,
 ) -> GateFile:
-    """`episodes` picks from each of `data`; `calibrate_on` is taken whole. `scorers` are added to the built-in ones."""
+    """`episodes` picks from each of `data`, and any path may end in its own `@0-3,7`. `config` maps a bag's topics.
+
+    `scorers` are added to the built-in ones.
+    """
     refuse_existing(output)
-    if len({Path(path).expanduser().resolve() for path in (*data, *calibrate_on)}) < len(data) + len(calibrate_on):
-        raise Refusal("The same data is given twice. Calibration needs episodes that the scorers were not fitted on.")
     kinds = list(dict.fromkeys([*BUILT_IN, *map(scorer_type, scorers)]))
-    first = Selection.of(data[0], episodes, cameras)
-    schema = Schema(first.schema.joints, first.schema.rate, units, first.schema.cameras, calibration or {})
+    first = Selection.of(data[0], episodes, cameras, config)
+    schema = replace(first.schema, units=units, calibration=calibration or {})
+    wanted = replace(schema, units=first.schema.units or units)
     if calibration and set(calibration) != set(schema.joints):
         raise Refusal(f"The calibration has {', '.join(calibration)}, but the data has {', '.join(schema.joints)}.")
     if calibration and not units:
         raise Refusal("--calibration needs --units as well: degrees, or normalized for LeRobot's -100..100.")
-    fitted = [first, *(Selection.matching(path, episodes, first.schema, str(data[0])) for path in data[1:])]
-    held_out = [Selection.matching(path, None, first.schema, str(data[0])) for path in calibrate_on]
+    fitted = [first, *(Selection.matching(path, episodes, wanted, str(data[0]), config) for path in data[1:])]
+    held_out = [Selection.matching(path, None, wanted, str(data[0]), config) for path in calibrate_on]
+    _check_sources([*fitted, *held_out], units)
     if teacher is not None:
         kinds[kinds.index(Student)] = _student(teacher, first)
 
     with bars() as progress:
         training, runs = _read(fitted, progress), _read(held_out, progress)
+        for selection in (*fitted, *held_out):
+            for note in selection.dataset.notes:
+                console.print(printable(f"{selection.dataset.root.name}: {note}"))
+        if len({min(guess_degree(schema.joints, episode.states)) < 1 for episode in (*training, *runs)}) > 1:
+            raise Refusal("Some episodes are in radians and some are not. Pass --config to convert a bag's.")
         states = np.concatenate([episode.states for episode in training])
-        layout = Layout(schema.joints, schema.rate, _degree(schema.joints, states, units), tuple(schema.cameras))
+        layout = Layout(
+            schema.joints, schema.rate, _degree(schema.joints, states, units), tuple(schema.cameras), schema.estimates
+        )
         task = progress.add_task("Calibrating")
         model = safety_gate.fit(
             layout,
@@ -71,6 +86,15 @@ def fit_gate(
         )
     statistics = Statistics(tuple(states.mean(axis=0).tolist()), tuple(states.std(axis=0).tolist()))
     return write_gate(output, model, Provenance(schema, statistics, _sources(fitted), _sources(held_out)))
+
+
+def _check_sources(selections: Sequence[Selection], units: Units | None) -> None:
+    uses = Counter((each.dataset.root.resolve(), index) for each in selections for index in each.indices)
+    if max(uses.values(), default=1) > 1:
+        raise Refusal("The same data is given twice. Calibration needs episodes that the scorers were not fitted on.")
+    for each in selections:
+        if units and each.dataset.schema.units not in (None, units):
+            raise Refusal(f"{each.dataset.root} is read in {each.dataset.schema.units}. Check --units and --config.")
 
 
 def _student(teacher: str, selection: Selection) -> type[Student]:

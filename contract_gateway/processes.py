@@ -63,6 +63,8 @@ def processes(
         if estimator.module:
             found.append(node("estimator", *gate_option, part=part, essential=False, module=estimator.module))
     found += [node("gateway", *gate_option), node("gate", *gate_option)]
+    if config.recorder.enabled:
+        found.append(node("recorder", *gate_option, essential=False))
     if config.console.enabled:
         found.append(node("console", essential=False))
     if source := config.policy.source:

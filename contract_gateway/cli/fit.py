@@ -7,11 +7,13 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from contract_gateway.cli.options import Cameras, Episodes
+from contract_gateway.cli.replay import BagConfig
 
 
 def fit(
     data: Annotated[list[Path], Argument(help="Good runs: LeRobot datasets or ROS 2 bags.", show_default=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The new gate file.", show_default=False)],
+    config: BagConfig = None,
     episodes: Episodes = None,
     cameras: Cameras = None,
     false_block_rate: Annotated[
@@ -26,7 +28,7 @@ def fit(
         Option(metavar="[PREFIX=]FILE", help="The arm's LeRobot calibration, once per arm. Needed to drive an arm."),
     ] = None,
     calibrate_on: Annotated[
-        list[Path] | None, Option(metavar="DATA...", help="Calibrate on these: a policy's successful runs.")
+        list[Path] | None, Option(metavar="DATA...", help="Calibrate on these successful runs: DATA, or DATA@0-3,7.")
     ] = None,
     shadow: Annotated[bool, Option("--shadow", help="Log the learned scores, but do not let them veto.")] = False,
     scorer: Annotated[list[str] | None, Option(metavar="NAME", help="Add an installed scorer.")] = None,
@@ -37,6 +39,7 @@ def fit(
 ) -> None:
     """Learn what is normal, calibrate, and lock a gate file."""
     from contract_gateway.cli.inspect import describe_gate
+    from contract_gateway.config import load_config
     from contract_gateway.fitting import fit_gate
     from contract_gateway.hardware.calibration import read_calibration
     from contract_gateway.recordings.selection import parse_cameras, parse_episodes
@@ -57,6 +60,7 @@ def fit(
         shadow=shadow,
         scorers=scorer or (),
         teacher=teacher,
+        config=load_config(config) if config else None,
     )
     print(describe_gate(gate))
 

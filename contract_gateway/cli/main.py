@@ -5,6 +5,7 @@ import sys
 import typer
 
 from contract_gateway.cli import arm, fit, inspect, live, replay
+from contract_gateway.cli.export import export
 from contract_gateway.cli.status import status
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ for command in (
     fit.fit,
     replay.replay,
     inspect.inspect,
+    export,
     live.policy,
     live.keys,
     arm.doctor,
@@ -32,7 +34,7 @@ for command in (
 ):
     app.command()(command)
 
-EXTRAS = {"mujoco": "sim", "rustypot": "arm", "lerobot": "lerobot", "torch": "lerobot"}
+EXTRAS = {"distributed": "dask", "mujoco": "sim", "rustypot": "arm", "lerobot": "lerobot", "torch": "lerobot"}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import torch
 from contract_gateway.contract.images import thumbnail
 from contract_gateway.evaluation import view_faults
 from contract_gateway.progress import bars
-from contract_gateway.recordings.dataset import Dataset
+from contract_gateway.recordings.selection import Episodes
 from contract_gateway.training.teacher import Teacher
 from safety_gate.layout import Pixels
 from safety_gate.scorers.base import Arrays
@@ -25,7 +25,7 @@ EXPOSURES = (0.8, 1.0, 1.1, 1.25)
 SPOILERS = (view_faults.cover, view_faults.hand, view_faults.cover, view_faults.knock, view_faults.another_scene)
 
 
-def distil(teacher: Teacher, dataset: Dataset, indices: Sequence[int], cameras: Sequence[str]) -> type[Student]:
+def distil(teacher: Teacher, dataset: Episodes, indices: Sequence[int], cameras: Sequence[str]) -> type[Student]:
     """The student scorer, ready to be fitted. The teacher sees a bounded sample of these episodes, once."""
     random = np.random.default_rng(0)
     pictures, features = [], []
@@ -69,7 +69,7 @@ def train(pictures: Pixels, features: Singles) -> Arrays:
     }
 
 
-def _sample(dataset: Dataset, indices: Sequence[int], cameras: Sequence[str], count: int) -> Iterator[Pixels]:
+def _sample(dataset: Episodes, indices: Sequence[int], cameras: Sequence[str], count: int) -> Iterator[Pixels]:
     """At most `count` full frames, spread over the cameras, some of the episodes and their length."""
     chosen = indices[:: -(-len(indices) // EPISODES)]
     clips = [(index, camera) for index in chosen for camera in cameras][:count]
