@@ -58,6 +58,10 @@ setup(
     },
     entry_points={
         "console_scripts": ["contract-gateway = contract_gateway.cli.main:main"],
-        "contract_gateway.scorers": ["tripwire = contract_gateway.evaluation.sabotage:Tripwire"],
+        "contract_gateway.scorers": [
+            "tripwire = contract_gateway.evaluation.sabotage:Tripwire",
+            "tower_uncertainty = contract_gateway.jenga.scorers:TowerUncertainty",
+            "tower_prediction = contract_gateway.jenga.scorers:TowerPrediction",
+        ],
     },
 )

@@ -41,6 +41,7 @@ def fit_gate(
     shadow: bool = False,
     scorers: Sequence[str] = (),
     teacher: str | None = None,
+    built_in: bool = True,
     config: Config | None = None,
 ) -> GateFile:
     """`episodes` picks from each of `data`, and any path may end in its own `@0-3,7`. `config` maps a bag's topics.
@@ -48,7 +49,9 @@ def fit_gate(
     `scorers` are added to the built-in ones.
     """
     refuse_existing(output)
-    kinds = list(dict.fromkeys([*BUILT_IN, *map(scorer_type, scorers)]))
+    if not built_in and (teacher or not scorers):
+        raise Refusal("--no-built-in needs a --scorer, and takes no --teacher.")
+    kinds = list(dict.fromkeys([*(BUILT_IN if built_in else ()), *map(scorer_type, scorers)]))
     first = Selection.of(data[0], episodes, cameras, config)
     schema = replace(first.schema, units=units, calibration=calibration or {})
     wanted = replace(schema, units=first.schema.units or units)

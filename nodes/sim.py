@@ -13,7 +13,8 @@ from contract_gateway.sim.arm import JOINTS
 from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
 
-SCENES = {"cube": "contract_gateway.sim.world:World"}  # each a Rig, built from a seed, that has `succeeded`
+# Each is a Rig, built from a seed, that has `succeeded`.
+SCENES = {"cube": "contract_gateway.sim.world:World", "jenga": "contract_gateway.jenga.scene:Scene"}
 SCENE_TOPIC = f"{PREFIX}/sim/scene"
 SUCCESS_TOPIC = f"{PREFIX}/sim/succeeded"
 LISTEN = 0.5  # seconds to look for a real arm on the same topics, before publishing anything

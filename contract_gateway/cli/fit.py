@@ -32,6 +32,7 @@ def fit(
     ] = None,
     shadow: Annotated[bool, Option("--shadow", help="Log the learned scores, but do not let them veto.")] = False,
     scorer: Annotated[list[str] | None, Option(metavar="NAME", help="Add an installed scorer.")] = None,
+    built_in: Annotated[bool, Option(help="Without them, only each --scorer is fitted.")] = True,
     teacher: Annotated[
         str | None,
         Option(metavar="dinov2|vjepa2|FOLDER", help="Distil this vision model into a further scorer. Needs torch."),
@@ -59,6 +60,7 @@ def fit(
         calibrate_on=calibrate_on or (),
         shadow=shadow,
         scorers=scorer or (),
+        built_in=built_in,
         teacher=teacher,
         config=load_config(config) if config else None,
     )
