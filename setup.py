@@ -53,7 +53,7 @@ setup(
         "lerobot": ["lerobot[dataset,training,hardware,feetech,diffusion]==0.7.1"],
         "dask": ["distributed>=2024.1"],
         "teacher": ["torch>=2.7", "transformers>=4.56"],
-        "test": ["distributed>=2024.1", "hypothesis", "msgpack", "playwright", "pytest"],
+        "test": ["distributed>=2024.1", "hypothesis", "msgpack", "threadpoolctl", "playwright", "pytest"],
         "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={

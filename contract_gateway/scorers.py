@@ -4,11 +4,12 @@ from importlib.metadata import entry_points
 
 from safety_gate.certifier import Certifier
 from safety_gate.errors import Refusal
+from safety_gate.outcome.certifier import OutcomeCertifier
 from safety_gate.scorers import BUILT_IN
 from safety_gate.scorers.base import Scorer
 
 GROUP = "contract_gateway.scorers"
-CERTIFIERS: tuple[type[Certifier], ...] = ()
+CERTIFIERS: tuple[type[Certifier], ...] = (OutcomeCertifier,)
 
 
 def certifier_type(name: str) -> type[Certifier]:

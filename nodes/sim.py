@@ -14,7 +14,11 @@ from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
 
 # Each is a Rig, built from a seed, that has `succeeded`.
-SCENES = {"cube": "contract_gateway.sim.world:World", "jenga": "contract_gateway.jenga.scene:Scene"}
+SCENES = {
+    "cube": "contract_gateway.sim.world:World",
+    "grasp": "contract_gateway.grasping.scene:GraspScene",
+    "jenga": "contract_gateway.jenga.scene:Scene",
+}
 SCENE_TOPIC = f"{PREFIX}/sim/scene"
 SUCCESS_TOPIC = f"{PREFIX}/sim/succeeded"
 LISTEN = 0.5  # seconds to look for a real arm on the same topics, before publishing anything

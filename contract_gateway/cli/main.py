@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from contract_gateway.cli import arm, fit, inspect, jenga, live, replay, trial
+from contract_gateway.cli import arm, fit, inspect, jenga, live, outcome, replay, trial
 from contract_gateway.cli.export import export
 from contract_gateway.cli.status import status
 
@@ -33,6 +33,7 @@ for command in (
     live.new_episode,
 ):
     app.command()(command)
+app.add_typer(outcome.app, name="outcome")
 app.add_typer(trial.app, name="trial")
 app.add_typer(jenga.app, name="jenga")
 

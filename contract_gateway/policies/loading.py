@@ -25,6 +25,19 @@ def load_policy(section: PolicySection) -> Policy:
 
 def _build(section: PolicySection) -> Policy:
     source = section.source or ""
+    if source.startswith(("ws://", "wss://")):
+        from contract_gateway.policies.openpi import OpenpiPolicy
+
+        return OpenpiPolicy(section)
+    if source.startswith("groot://"):
+        from contract_gateway.policies.groot import GrootPolicy
+
+        return GrootPolicy(section)
+    if source.endswith(".gate"):
+        from contract_gateway.grasping.policy import GraspPolicy
+        from contract_gateway.recordings.gate_file import read_gate
+
+        return GraspPolicy(read_gate(source))
     if source and find_checkpoint(source):
         return _checkpoint(source, section)
     if Path(source, "meta", "info.json").is_file():
@@ -33,8 +46,9 @@ def _build(section: PolicySection) -> Policy:
     if where and name.isidentifier():
         return _own(where, name)
     raise Refusal(
-        f"The policy {source!r} is not a LeRobot checkpoint's folder, a dataset to follow, `file.py:Class` or "
-        "`module:Class`. Fetch a checkpoint from the Hub with `hf download NAME --local-dir FOLDER`."
+        f"The policy {source!r} is not a LeRobot checkpoint's folder, a dataset to follow, `file.py:Class`, "
+        "`module:Class`, an openpi server (ws://HOST:PORT) or a GR00T server (groot://HOST:PORT). "
+        "Fetch a checkpoint from the Hub with `hf download NAME --local-dir FOLDER`."
     )
 
 

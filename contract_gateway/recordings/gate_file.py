@@ -70,7 +70,7 @@ class GateFile:
 
 def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
-        raise Refusal(f"{path} already exists, and a gate file is never overwritten. Choose another name.")
+        raise Refusal(f"{path} already exists, and is never overwritten. Choose another name.")
     if not path.parent.is_dir():
         raise Refusal(f"Cannot write {path}: there is no folder {path.parent}.")
 
