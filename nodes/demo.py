@@ -14,6 +14,7 @@ from std_msgs.msg import Bool, String
 from contract_gateway import host
 from contract_gateway.config import CONFIGS, load_config
 from contract_gateway.evaluation import sabotage
+from contract_gateway.evaluation.replay_job import report_run
 from contract_gateway.fitting import fit_gate
 from contract_gateway.nodes import operator
 from contract_gateway.nodes.shell import Shell, refusals, shell
@@ -107,7 +108,7 @@ class Demo:
             self._supervisor.start("policy")
 
 
-def run(folder: Path, scratch: Path) -> tuple[bool, list[Fault]]:
+def run(folder: Path, scratch: Path, report: Path) -> tuple[bool, list[Fault]]:
     console.print("1. Recording 20 scripted demonstrations in the simulator")
     record(folder / DEMONSTRATIONS)
     console.print("2. Fitting and locking a gate")
@@ -115,7 +116,7 @@ def run(folder: Path, scratch: Path) -> tuple[bool, list[Fault]]:
     switch = scratch / "switch"
     switch.touch()
     os.environ.update({sabotage.DATASET: str(folder / DEMONSTRATIONS), sabotage.SWITCH: str(switch)})
-    os.environ["XDG_STATE_HOME"] = str(scratch)  # the demo neither meets nor leaves a latch
+    os.environ["XDG_STATE_HOME"] = str(folder / "state")  # the recording, and a latch that no real arm shares
     os.environ.setdefault("ROS_DOMAIN_ID", str(random.randrange(60, 100)))  # away from a real arm on the default
     wanted = processes(CONFIG, f"{sabotage.__name__}:{sabotage.Saboteur.__name__}", folder / GATE)
     with shell("demo", host.stop_flag()) as running, Supervisor(wanted) as supervisor:
@@ -123,7 +124,10 @@ def run(folder: Path, scratch: Path) -> tuple[bool, list[Fault]]:
         console.print("3. Running the policy through the gateway and the gate, on ROS 2")
         completed = demo.complete_task()
         console.print("4. Injecting faults")
-        return completed, demo.inject_faults()
+        faults = demo.inject_faults()
+    console.print("5. Replaying the run's recording")
+    report_run("last_run", folder / GATE, report)
+    return completed, faults
 
 
 def main() -> int:
@@ -131,15 +135,18 @@ def main() -> int:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--out", type=Path)
     given = parser.parse_args()
+    report = (given.out or host.cache_folder()).absolute() / "report.html"
+    report.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        completed, faults = run(Path(given.out or scratch).absolute(), Path(scratch))
+        completed, faults = run(Path(given.out or scratch).absolute(), Path(scratch), report)
     if given.json:
-        print(msgspec.json.encode({"task_completed": completed, "faults": faults}).decode())
+        print(msgspec.json.encode({"task_completed": completed, "faults": faults, "report": str(report)}).decode())
     else:
         print(f"\nTask completed: {'yes' if completed else 'NO'} (simulated arm)")
         for fault in faults:
             held = f"held after {fault.reaction_ms:.0f} ms" if fault.held else "NOT HELD"
             print(f"{fault.name:14} {held}, {'resumed' if fault.resumed else 'NOT RESUMED'}\n    {fault.cause}")
+        print(f"\nThe report of this run: {report.as_uri()}")
     return 0 if completed and len(faults) == len(FAULTS) and all(fault.resumed for fault in faults) else 1
 
 

@@ -85,7 +85,7 @@ def robot(tmp_path, toy_gate, domain):
 def client(robot):
     with LinkClient() as client:
         client.observe()  # so that tick 0 is from before the session
-        client.hello(toy.declaration())
+        client.hello(toy.declaration(history=3))
         client.observe(after=client.observe()[-1].contract.tick + 2)
         yield client
 
