@@ -245,7 +245,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="*", default=["fengnian-v21/so101_test_12"], help="under DATA, or absolute")
     parser.add_argument("--runs", type=int, default=40, help="in the simulator; 0 for none")
     parser.add_argument("--teacher", help="also measure its student, beside the view scorer and in place of it")
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     given = parser.parse_args()
     name, index, camera = STRANGER
     stranger = Dataset(given.data / name).episode(index, [camera]).views[camera]

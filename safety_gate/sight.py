@@ -27,6 +27,7 @@ BLACK = 4.0  # levels added to brightness, so that a ratio in the dark is not no
 PLAY = np.array([[6.0], [4.0], [4.0]])  # levels by which brightness and the two colours may leave what was seen,
 SHADE = np.array([[0.10], [0.04], [0.04]])  # and the share of the brightness on top, for shadows and white balance
 NUDGE = 0.3  # of a cell, by which a camera may sag
+RESTLESS = 15.0  # levels of standard deviation from pose to pose
 GLARE = 200.0  # levels; anything brighter may clip when the exposure drifts
 EDGE = 0.15  # of the picture's brightness: a step this high is a whole edge, so that no strong one outweighs the rest
 FEW_EDGES = 1.0  # whole edges; with only this much to go by, their loss counts half
@@ -65,7 +66,11 @@ def learn(pictures: Pixels, pools: Indices) -> Arrays:
         squares.append((edges * edges).mean(axis=0))
         shares.append(np.bincount(_bins(some).ravel(), minlength=math.prod(BINS)) / (len(some) * CELLS))
 
-    low, high = -_nudged(-np.array(lows)), _nudged(np.array(highs))
+    # Where the picture changes from pose to pose, things move, and may be a whole cell off: no two grasps are alike.
+    low, high = np.array(lows), np.array(highs)
+    unrest = ((low + high) / 2).std(axis=0).max(axis=0) / RESTLESS
+    slack = np.square(unrest).clip(NUDGE, 1)
+    low, high = -_nudged(-low, slack), _nudged(high, slack)
     low, high = low - PLAY - SHADE * low[:, :1], high + PLAY + SHADE * high[:, :1]
     low[:, 0] = np.minimum(low[:, 0], GLARE)
     high[:, 0] *= np.where(high[:, 0] > 255, LIGHT, 1)  # what clipped stays white when the rest grows darker
@@ -158,11 +163,11 @@ def _steady(mean: Floats, square: Floats) -> Floats:
     return scaled
 
 
-def _nudged(highs: Floats) -> Floats:
-    """(A, 3, CELLS) bounds, each raised part of the way to its highest neighbour."""
+def _nudged(highs: Floats, slack: Floats) -> Floats:
+    """(A, 3, CELLS) bounds, each raised (CELLS,) `slack` of the way to its highest neighbour."""
     padded = np.pad(highs.reshape(-1, ROWS, COLUMNS), ((0, 0), (1, 1), (1, 1)), "edge")
     around = np.max([padded[:, y : y + ROWS, x : x + COLUMNS] for y in range(3) for x in range(3)], axis=0)
-    raised: Floats = highs + NUDGE * (around.reshape(highs.shape) - highs)
+    raised: Floats = highs + slack * (around.reshape(highs.shape) - highs)
     return raised
 
 

@@ -119,6 +119,13 @@ def test_the_cube_where_no_demonstration_had_it_passes(world, model):
     assert not blocks(model, run(world, 2, lambda world: world.place_cube(0.3, -0.03), steps=4))
 
 
+@pytest.mark.parametrize("off", [-0.007, 0.007])
+def test_a_grasp_a_few_millimetres_off_centre_passes(world, model, off):
+    episode = run(world, 0, lambda world: world.place_cube(world.cube[0] + off, world.cube[1]))
+    assert world.succeeded
+    assert not blocks(model, episode)
+
+
 def test_an_arm_that_waits_midway_passes(world, model):
     assert "view" not in {block.cause for block in blocks(model, run(world, 0, pause=15))}
 
