@@ -11,6 +11,7 @@ from contract_gateway.contract.declaration import Declaration, Schema, Statistic
 from contract_gateway.contract.messages import CONTRACT_TOPIC, DECISION_TOPIC, PROPOSAL_TOPIC
 from contract_gateway.gateway import Gateway
 from contract_gateway.link.protocol import encode_chunk
+from contract_gateway.policies.base import Policy
 from contract_gateway.recordings import cdr
 from contract_gateway.recordings.bag_writer import BagWriter
 from contract_gateway.recordings.flight import FlightWriter
@@ -82,6 +83,15 @@ def plain_bag(folder, episodes, jitter=0.0, drop=lambda topic, index, step: Fals
     return folder
 
 
+class Sweep(Policy):
+    declaration = Declaration("sweep", "policy", Schema(JOINTS, RATE, "degrees", {"wrist": (160, 120)}))
+
+    def act(self, observation):
+        """Eases from the arm's pose into the sweep."""
+        path = sweep(observation.contract.tick + np.arange(20))
+        return path + np.outer(np.linspace(1, 0, 20), observation.joints - path[0])
+
+
 class Flight:
     """The real gateway, gate and recorder around an arm that follows its commands, and a policy that sweeps."""
 
@@ -96,6 +106,9 @@ class Flight:
     def connect(self):
         robot = self.terms.robot
         self.session = self.gateway.open(Declaration("sweep", robot.mode, robot.schema))
+
+    def close(self):
+        self.writer.close()
 
     def restart_gate(self):
         self.runner = Runner(self.terms, live=False)
@@ -134,6 +147,4 @@ class Flight:
 
 
 def flying(folder, gate, **options):
-    flight = Flight(folder, gate, **options)
-    flight.close = flight.writer.close
-    return closing(flight)
+    return closing(Flight(folder, gate, **options))

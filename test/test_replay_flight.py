@@ -74,7 +74,7 @@ def test_a_picked_episode_is_still_exact(eventful, gate):
     result = replayed(eventful, gate, episodes=[1])
     assert [episode.index for episode in result.episodes] == [1]
     assert result.recorded.identical_steps == len(eventful.decisions)
-    with pytest.raises(Refusal, match="no episode 7. Pick from --episodes 0-2"):
+    with pytest.raises(Refusal, match=r"no episode 7. Pick from --episodes 0-2"):
         replayed(eventful, gate, episodes=[7])
 
 
@@ -187,7 +187,7 @@ def test_export_needs_full_frames_or_to_be_told_to_leave_the_cameras_out(gate, t
         with flying(tmp_path / name, gate, config=bags.SIM, frames=frames) as run:
             run.connect()
             run.run(20)
-    with pytest.raises(Refusal, match="only thumbnails of top, wrist.*--cameras none"):
+    with pytest.raises(Refusal, match=r"only thumbnails of top, wrist.*--cameras none"):
         export(open_recording(tmp_path / "thumbnails"), tmp_path / "out", "sweep")
     assert export(open_recording(tmp_path / "frames"), tmp_path / "out", "sweep") == {0: 18}
     first = next(Dataset(tmp_path / "out").frames(0, "wrist"))

@@ -131,7 +131,13 @@ class BagEpisodes:
 
     @cached_property
     def _lengths(self) -> Counter[int]:
-        return Counter(moment.episode for moment, _, _ in driven(self._recording.moments(()), ()))
+        lengths, total = Counter[int](), 0
+        for moment in self._recording.moments(()):
+            total += 1
+            lengths.update(moment.episode for _ in driven([moment], ()))
+        if held := total - lengths.total():
+            self._recording.bag.note(f"{held} of {total} steps were held, and are left out. `replay` says why.")
+        return lengths
 
     def _moments(self, index: int, cameras: tuple[str, ...], frames: bool) -> Iterable[Moment]:
         if self._reading != (cameras, frames) or index <= self._index:

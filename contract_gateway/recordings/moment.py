@@ -22,9 +22,9 @@ class Moment:
     frames: Mapping[str, Pixels] = field(default_factory=dict)  # full size, if they were asked for
     failures: Mapping[str, str] = field(default_factory=dict)  # by scorer, how it failed
     figures: Mapping[str, float] = field(default_factory=dict)  # of the proposal that is running
+    unattended: bool = False  # a hold here stops nothing: no consumer has come yet, or the last one said goodbye
     # Only the flight recorder knows the rest.
     recorded: Decision | None = None
     restart: bool = False  # the gate started here
     after_gap: bool = False  # the step before this one is not in the recording
     incomplete: bool = False  # a message that this step consumed is not in the recording
-    unattended: bool = False  # no consumer had come yet, or the last one had said goodbye

@@ -89,7 +89,7 @@ class Plain:
         session = Session("replay", "policy", {name: robot.max_age[name] for name in (JOINTS, *cameras)})
         sensors = {arm.states for arm in config.arms} | {camera.topic for camera in config.cameras.values()}
         sensors |= {estimator.topic for estimator in config.estimates.values()}
-        number, fresh, due, commanded = 0, 0, math.inf, -math.inf
+        number, fresh, due, commanded, began = 0, 0, math.inf, -math.inf, 0.0
 
         def tick(now: float) -> Moment:
             nonlocal number, fresh
@@ -98,15 +98,15 @@ class Plain:
             proposal = Proposed(session.id, number, now, *commands.latest(contract.joints))
             followed = proposal.actions[0] if np.isfinite(proposal.actions).all() else None
             moment = Moment(0, now, contract, (proposal,) if fresh else (), followed)
+            # Where the recording itself paused, the first sample after it only looks slow.
+            moment.unattended = now - began < 2 * period and (stamped[0][JOINTS].interval or 0) > PAUSE
             if frames:
                 moment.frames = stamper.frames()
             number, fresh = number + 1, 0
             return moment
 
-        origin = None
         for topic, kind, time_ns, raw in self.bag.messages(sensors | set(commands.outlets)):
-            origin = origin or time_ns // 10**9 * 10**9  # whole seconds, so that the choice of topics moves no tick
-            now = (time_ns - origin) / 1e9
+            now = time_ns / 1e9
             while due + period / 2 < min(now, commanded + PAUSE):
                 yield False, tick(due + period / 2)
                 due += period
@@ -116,10 +116,10 @@ class Plain:
                 self.bag.note(f"{topic} has unreadable messages, which count as dropped.")
                 continue
             if topic in sensors:
-                intake.take(topic, message, now, time_ns / 1e9)
+                intake.take(topic, message, now, now)
             if topic in commands.outlets and commands.take(topic, message):
                 first, commanded, fresh = now - commanded > max(PAUSE, 3 * period), now, fresh + 1
-                due = now if first else due
+                due, began = (now, now) if first else (due, began)
                 if now >= due - period / 2:
                     due += period + (PULL * (now - due) if fresh == 1 else 0.0)
                     yield first, tick(now)
