@@ -9,18 +9,24 @@ from contract_gateway.recordings.dataset_info import SO_JOINTS
 from contract_gateway.recordings.dataset_writer import DatasetWriter
 
 SMALL = {
-    "act": dict(
-        chunk_size=20, n_action_steps=20, dim_model=32, n_heads=2, dim_feedforward=32, n_encoder_layers=1, use_vae=False
-    ),
-    "diffusion": dict(
-        horizon=16,
-        n_action_steps=12,
-        down_dims=(16, 32),
-        diffusion_step_embed_dim=16,
-        noise_scheduler_type="DDIM",
-        num_inference_steps=2,
-        spatial_softmax_num_keypoints=4,
-    ),
+    "act": {
+        "chunk_size": 20,
+        "n_action_steps": 20,
+        "dim_model": 32,
+        "n_heads": 2,
+        "dim_feedforward": 32,
+        "n_encoder_layers": 1,
+        "use_vae": False,
+    },
+    "diffusion": {
+        "horizon": 16,
+        "n_action_steps": 12,
+        "down_dims": (16, 32),
+        "diffusion_step_embed_dim": 16,
+        "noise_scheduler_type": "DDIM",
+        "num_inference_steps": 2,
+        "spatial_softmax_num_keypoints": 4,
+    },
 }
 
 
