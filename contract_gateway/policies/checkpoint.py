@@ -18,6 +18,7 @@ from contract_gateway.recordings.names import canonical_names
 from safety_gate.errors import Refusal
 
 CONFIG, PREPROCESSOR, TRAINING = "config.json", "policy_preprocessor.json", "train_config.json"
+ENVIRONMENT = "observation.environment_state"
 COPY_AGAIN = "Copy the checkpoint's whole pretrained_model folder again."
 Document = TypeVar("Document")
 
@@ -102,10 +103,11 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     sizes = _pictures(config, renamed, normalised, info)
     keys = {_camera(key): key for key in sizes}
     unread = [_camera(key) for key, feature in info.features.items() if _is_picture(feature)] if info else []
+    read = {camera: sizes[key] for camera, key in keys.items()}
     declaration = Declaration(
         f"the {config.type} checkpoint",
         "policy",
-        Schema(joints, info.fps if info else 0.0, None, {camera: sizes[key] for camera, key in keys.items()}),
+        Schema(joints, info.fps if info else 0.0, None, read, estimates=_estimates(folder, config, renamed)),
         dropped=tuple(camera for camera in unread if camera not in keys),
         history=config.n_obs_steps,
         statistics=statistics,
@@ -136,8 +138,8 @@ def _width(folder: Path, config: _Config, statistics: Statistics | None) -> int:
     inputs = config.input_features
     if STATE not in inputs or ACTION not in config.output_features:
         raise Refusal(f"{folder} does not map {STATE} to {ACTION}. The gateway runs policies from joints to joints.")
-    if others := [key for key, feature in inputs.items() if key != STATE and feature.type != "VISUAL"]:
-        raise Refusal(f"{folder} reads {', '.join(others)}, and the gateway offers only joints and cameras.")
+    if others := [key for key, one in inputs.items() if key not in (STATE, ENVIRONMENT) and one.type != "VISUAL"]:
+        raise Refusal(f"{folder} reads {', '.join(others)}, and the gateway offers only joints, cameras and estimates.")
     # A fine-tuned model keeps its base model's input shapes, so the normaliser knows better.
     state = len(statistics.mean) if statistics else math.prod(inputs[STATE].shape)
     action = math.prod(config.output_features[ACTION].shape)
@@ -167,6 +169,19 @@ def _pictures(config: _Config, renamed: dict[str, str], normalised: set[str], in
         recorded = info.features[key].size if info and key in info.features else None
         sizes[key] = (recorded or (0, 0)) if resizes else (shape[2], shape[1])
     return sizes
+
+
+def _estimates(folder: Path, config: _Config, renamed: dict[str, str]) -> dict[str, int]:
+    """The estimated channel that the model takes as its environment state, if it has one."""
+    if ENVIRONMENT not in config.input_features:
+        return {}
+    for old, new in renamed.items():
+        if new == ENVIRONMENT and old.startswith("estimate."):
+            return {old.removeprefix("estimate."): math.prod(config.input_features[ENVIRONMENT].shape)}
+    raise Refusal(
+        f"{folder} reads {ENVIRONMENT}. Say which estimated channel that is: in {PREPROCESSOR}, "
+        f'add "estimate.NAME": "{ENVIRONMENT}" to the rename_map.'
+    )
 
 
 def _is_picture(feature: dataset_info.Feature) -> bool:

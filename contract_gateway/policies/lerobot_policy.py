@@ -14,7 +14,7 @@ from lerobot.processor import policy_output_to_transition, transition_to_policy_
 from safetensors import safe_open
 
 from contract_gateway.policies.base import Observation, Policy
-from contract_gateway.policies.checkpoint import Checkpoint
+from contract_gateway.policies.checkpoint import ENVIRONMENT, Checkpoint
 from contract_gateway.recordings.dataset_info import STATE
 from safety_gate.errors import Refusal
 from safety_gate.layout import Floats
@@ -78,6 +78,8 @@ class LeRobotPolicy(Policy):
     def _tensors(self, observation: Observation) -> Any:
         arrays: dict[str, Any] = {self._keys[camera]: frame.copy() for camera, frame in observation.frames.items()}
         arrays[STATE] = observation.joints.astype(np.float32)
+        for name in self.declaration.schema.estimates:
+            arrays[ENVIRONMENT] = np.array(observation.contract.estimates[name].values, np.float32)
         return prepare_observation_for_inference(arrays, self._device, self._task)
 
 
