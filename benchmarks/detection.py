@@ -30,6 +30,8 @@ GROSS = 30.0  # degrees or percent
 GRACE = 3  # steps
 MOTION = 10.0  # degrees of command that count as commanded motion
 PATIENCE = 0.5  # seconds from then
+STRAY_SPEEDS = (15.0, 30.0, 60.0)  # degrees a second
+STRAY_REACH = 45.0  # degrees
 
 Detector = Callable[[Episode], Iterable[bool]]  # whether each step is held
 Tally = dict[tuple[str, str, str], list[bool]]  # outcomes by detector, measure and joint
@@ -56,6 +58,20 @@ def faults(layout: Layout) -> Iterator[tuple[str, str, str]]:
         yield from ((name, name, joint) for name in ("stuck", "reversed-joint"))
         if not gripper:
             yield "drift", "drift", joint
+
+
+def strays(layout: Layout, episode: Episode, seed: int) -> Iterator[tuple[str, Episode, int]]:
+    """Smooth offsets of state and action alike, wherever they lead: the measure, the episode, its deadline."""
+    random, arm = np.random.default_rng(seed), np.flatnonzero(~layout.grippers)
+    seconds = (np.arange(len(episode.states)) - onset(episode)) / layout.rate
+    for joints in (*arm[:, None], *(random.permutation(arm)[:count] for count in (2, 3, len(arm)))):
+        way = np.zeros(len(layout.joints))
+        way[joints] = random.choice([-1, 1], len(joints))
+        size = (seconds * random.choice(STRAY_SPEEDS)).clip(0, STRAY_REACH)
+        offset = np.outer(size, way * layout.degree)
+        if (due := first(size >= GROSS, 0)) is not None and due + GRACE < len(size):
+            faulty = replace(episode, states=episode.states + offset, actions=episode.actions + offset)
+            yield "stray_one" if len(joints) == 1 else "stray_several", faulty, due + GRACE
 
 
 def first(steps: Mask, start: int) -> int | None:
@@ -94,17 +110,20 @@ def first_block(held: Iterable[bool], start: int, clean: Mask) -> float:
     return math.inf
 
 
-def try_episode(layout: Layout, judges: dict[str, Detector], episode: Episode, poses: Floats, tally: Tally) -> None:
+def try_episode(
+    layout: Layout, judges: dict[str, Detector], episode: Episode, poses: Floats, seed: int, tally: Tally
+) -> None:
     clean = {name: np.fromiter(judge(episode), bool) for name, judge in judges.items()}
     lagging = replace(episode, states=np.concatenate([episode.states[:1], episode.states[:-1]]))
     for name, judge in judges.items():
         tally[name, "clean_blocked", ""].append(bool(clean[name].any()))
         tally[name, "lagging_blocked", ""].append(any(judge(lagging)))
+    trials = [(measure, "", "", faulty, last) for measure, faulty, last in strays(layout, episode, seed)]
     for measure, fault, joints in faults(layout):
         faulty = inject(f"{fault}:{joints}", layout, episode)
-        last = deadline(measure, layout, episode, faulty, poses)
-        if last is None:
-            continue
+        if (last := deadline(measure, layout, episode, faulty, poses)) is not None:
+            trials.append((measure, fault, joints, faulty, last))
+    for measure, fault, joints, faulty, last in trials:
         for name, judge in judges.items():
             began = first_block(judge(faulty), onset(episode), clean[name])
             tally[name, f"{measure}_ever", ""].append(began < math.inf)
@@ -112,20 +131,25 @@ def try_episode(layout: Layout, judges: dict[str, Detector], episode: Episode, p
                 tally[name, f"{measure}_in_time", part].append(began <= last)
 
 
-def run(path: Path) -> tuple[Tally, float]:
-    """The outcomes over all folds, and the mean nominal rate."""
+def load(path: Path) -> tuple[Layout, list[Episode]]:
     dataset = Dataset(path)
     episodes = [dataset.episode(index) for index in dataset.indices]
     joints = dataset.schema.joints
-    layout = Layout(joints, dataset.schema.rate, guess_degree(joints, np.vstack([each.states for each in episodes])))
+    degree = guess_degree(joints, np.vstack([each.states for each in episodes]))
+    return Layout(joints, dataset.schema.rate, degree), episodes
+
+
+def run(path: Path) -> tuple[Tally, float]:
+    """The outcomes over all folds, and the mean nominal rate."""
+    layout, episodes = load(path)
     tally: Tally = defaultdict(list)
     rates = []
     for fold in range(min(FOLDS, len(episodes))):
         fitted = [episode for at, episode in enumerate(episodes) if at % FOLDS != fold]
         judges, rate = detectors(layout, fitted)
         poses = np.vstack([episode.actions for episode in fitted])
-        for episode in episodes[fold::FOLDS]:
-            try_episode(layout, judges, episode, poses, tally)
+        for number in range(fold, len(episodes), FOLDS):
+            try_episode(layout, judges, episodes[number], poses, number, tally)
             rates.append(rate)
     return tally, float(np.mean(rates))
 

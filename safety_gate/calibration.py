@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from safety_gate.errors import Refusal
 from safety_gate.layout import Floats, Layout
@@ -16,6 +17,17 @@ DEFAULT_RATE = 0.05
 FOLDS = 10  # bounded, so that the time is linear in the episodes
 MARGIN = 1.1  # the next run is on another day, and the worst good episode must itself pass
 FURTHEST = 1.3  # times its own worst episode: how far the tails of other checks can push a check's limit
+ODD = 1.5  # times the limit that the others need, from which one episode is said to blunt a check
+ENOUGH = 5  # episodes, for one of them to be the odd one
+
+
+class Blunting(msgspec.Struct, frozen=True):
+    """One episode alone makes a check this many times less strict."""
+
+    episode: int  # counting those calibrated on from 0
+    step: int
+    times: float
+    detail: str
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -26,6 +38,7 @@ class Calibration(msgspec.Struct, frozen=True):
     false_block_rate: float  # the share of good episodes expected to see a block, at most
     episodes: int  # how many it was calibrated on
     holds_per_hour: float  # the same rate, for episodes of that length run back to back
+    bluntings: tuple[Blunting, ...] = ()  # the worst of each such episode
 
 
 def calibrate(
@@ -58,7 +71,7 @@ def calibrate(
             if progress:
                 progress(before + done, len(scorer_types) * fits)
 
-        arrays = kind.fit(layout, episodes)
+        arrays = kind.fit(layout, runs if issubclass(kind, Compound) and kind.fitted_on_runs else episodes)
         report(1 if arrays is not None else fits)
         if arrays is None:
             continue
@@ -81,8 +94,9 @@ def calibrate(
             # Checks that take turns can outlast a scorer's patience where none does alone.
             together = sorted(_highest_level(each / columns, scorer.patience) for each in scores[at])
             scales[scorer.name] = max(1.0, together[_rank(len(runs), rate)])
+    bluntings = _bluntings(scorers, scores, peaks, rate)
     hours = sum(len(run.states) for run in runs) / layout.rate / 3600
-    return scorers, Calibration(scales, MARGIN, rate, len(runs), rate * len(runs) / hours)
+    return scorers, Calibration(scales, MARGIN, rate, len(runs), rate * len(runs) / hours, bluntings)
 
 
 def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
@@ -109,6 +123,23 @@ def joint_limits(peaks: Floats, floors: Floats, rate: float) -> Floats:
         limits[check] = np.sort(bars)[rank]
     # A score that is zero on every good episode tells nothing of its units, so it is taken at face value.
     return np.where(peaks.any(axis=0), np.maximum(limits, floors), 1.0)
+
+
+def _bluntings(
+    scorers: Sequence[Scorer], scores: Sequence[Sequence[Floats]], peaks: Sequence[Floats], rate: float
+) -> tuple[Blunting, ...]:
+    count, found = len(peaks[0]), []
+    if count < ENOUGH or _rank(count, rate) < count - 1:  # with more episodes, the worst is left to be blocked
+        return ()
+    for scorer, own, block in zip(scorers, scores, peaks, strict=True):
+        checks = _checks(scorer)
+        for check, levels in zip(np.unique(checks), block.T, strict=True):
+            worst, needed = int(levels.argmax()), max(np.sort(levels)[-2], float(isinstance(scorer, Compound)))
+            if levels[worst] > ODD * needed > 0:
+                step, column = divmod(int((own[worst] * (checks == check)).argmax()), len(checks))
+                found.append(Blunting(worst, step, float(levels[worst] / needed), scorer.explain(column)))
+    worst_of = {each.episode: each for each in sorted(found, key=lambda each: each.times)}
+    return tuple(worst_of[episode] for episode in sorted(worst_of))
 
 
 def _rank(count: int, rate: float) -> int:
@@ -142,9 +173,14 @@ def _scores(scorer: Scorer, episode: Episode, number: int) -> Floats:
     return scores
 
 
+def _checks(scorer: Scorer) -> NDArray[np.int_]:
+    """The check that each column belongs to. A plain scorer is one check."""
+    return scorer.checks if isinstance(scorer, Compound) else np.zeros(len(scorer.parts), int)
+
+
 def _peaks(scorer: Scorer, scores: Floats) -> list[float]:
-    """The highest level that each of a scorer's checks reaches in an episode. A plain scorer is one check."""
-    checks = scorer.checks if isinstance(scorer, Compound) else np.zeros(len(scorer.parts), int)
+    """The highest level that each of a scorer's checks reaches in an episode."""
+    checks = _checks(scorer)
     return [_highest_level(scores[:, checks == check], scorer.patience) for check in np.unique(checks)]
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ class Compound(Scorer):
 
     findings: Sequence[str]  # what a high score means; "{}" stands for the joint
     checks: NDArray[np.int_]  # per column, a number that the columns which share a limit have in common
+    fitted_on_runs: ClassVar[bool] = False  # on those that it is calibrated on; it must then learn nothing from them
 
     def __init__(self, layout: Layout, arrays: Arrays) -> None:
         super().__init__(layout, arrays)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safety_gate.layout import Floats, Layout
+from safety_gate.layout import Floats, Layout, Mask
 from safety_gate.scorers.base import Arrays
 from safety_gate.scorers.compound import Compound
 from safety_gate.steps import Episode, Steps
 from safety_gate.world_model import hand_guided, lag, recent
 
-__all__ = ["Effect", "hand_guided"]
+__all__ = ["Effect", "hand_guided", "squeezes"]
 
 # The least, in degrees, that is worth a hold. Calibration widens each as far as the good runs need.
 WRONG_WAY = 3.5  # backlash and a changing load move a joint by one or two
@@ -26,6 +26,14 @@ SHORTEST_SPAN = 0.2  # seconds; a simulated arm can be quicker than any real one
 TRAVEL = 0.4  # seconds over which travel the wrong way adds up
 CATCH_UP = 4.0  # a joint that would close its gap within this many spans is slow, not stalled
 AT_REST = 1.0  # degrees within which a gripper is still, or at its command
+
+
+def squeezes(layout: Layout, episodes: Sequence[Episode]) -> Mask:
+    """(2, J): the grippers that close toward lower values, then those that close toward higher ones."""
+    short = np.concatenate([episode.states - episode.actions for episode in episodes]) / layout.degree
+    # Toward lower values, unless it clearly stays short of higher commands more often.
+    upward = (short < -2 * AT_REST).mean(axis=0) > 0.05 + 2 * (short > 2 * AT_REST).mean(axis=0)
+    return np.array([layout.grippers & ~upward, layout.grippers & upward])
 
 
 class Effect(Compound):
@@ -54,14 +62,11 @@ class Effect(Compound):
         if hand_guided(episodes):
             return None
         states = np.concatenate([episode.states for episode in episodes])
-        short = (states - np.concatenate([episode.actions for episode in episodes])) / layout.degree
-        # A gripper closes toward lower values, unless it clearly stays short of higher commands more often.
-        upward = (short < -2 * AT_REST).mean(axis=0) > 0.05 + 2 * (short > 2 * AT_REST).mean(axis=0)
         span = max(lag(layout, episodes) + max(2, layout.steps(SLACK)), layout.steps(SHORTEST_SPAN))
         return {
             "span": np.array([span]),
             "stops": np.concatenate([states.min(axis=0), -states.max(axis=0)]),
-            "squeezes": np.concatenate([layout.grippers & ~upward, layout.grippers & upward]).astype(np.uint8),
+            "squeezes": squeezes(layout, episodes).ravel().astype(np.uint8),
         }
 
     def measure(self, steps: Steps) -> Floats:

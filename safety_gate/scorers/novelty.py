@@ -36,8 +36,10 @@ class Novelty(Compound):
         self.history = max(2, layout.steps(LONG_LAG)) if self._guided else 2
         self._degree = np.array(layout.degree)
         self._astray = np.where(layout.grippers, np.inf, ASTRAY * self._degree)  # a gripper stops on any object
-        # A loosely held wrist, or a gripper commanded like a switch, must not excuse the other joints.
-        self.checks = np.concatenate([np.arange(2 * len(layout.joints)), 2 * len(layout.joints) + layout.grippers])
+        # A loosely held wrist must not excuse another joint's pose, nor a gripper that is switched a jump of the arm.
+        # Jumps are too rare for a limit on each joint, which would block good runs that jump on another.
+        joints = len(layout.joints)
+        self.checks = np.concatenate([np.arange(joints), joints + layout.grippers, joints + 2 + layout.grippers])
 
     @classmethod
     def fit(cls, layout: Layout, episodes: Sequence[Episode]) -> Arrays:
