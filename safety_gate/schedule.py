@@ -13,7 +13,8 @@ from safety_gate.layout import Floats, Layout
 MAX_ROWS = 1000
 MAX_LATENCY = 3.0  # seconds from a tick to the proposal computed from it
 GRACE = 0.1  # seconds for which a chunk's last row stays due, so that jitter is no hold
-LAG = 0.25  # seconds by which an arm can trail its command, and so a chunk can trail the last one
+LAG = 0.25  # seconds by which an arm can trail its command, and so a chunk can be out of step with the last
+SEAM = 1.0  # degrees between two chunks that are not worth going back a row for
 
 
 class Schedule:
@@ -22,7 +23,7 @@ class Schedule:
         self.dropped = 0
         self._layout = layout
         self._grace, self._lag = layout.steps(GRACE), layout.steps(LAG)
-        self._weight = ~layout.grippers / np.square(layout.degree)
+        self._weight = ~layout.grippers / np.array(layout.degree)
         self._rows = np.empty((0, len(layout.joints)))
         self._cursor = 0
         self._barrier = self._basis = -math.inf
@@ -63,11 +64,8 @@ class Schedule:
         """Switch to this chunk, past the rows whose time the old chunk used. `last` is the row that ran last."""
         rows = proposal.actions
         cursor = min(self._elapsed(proposal), len(rows) - 1)
-        if last is not None and cursor < len(rows) - 1:
-            # A chunk that starts from the measured pose is behind the command; its first rows would pull back.
-            near = rows[cursor : cursor + self._lag + 1]
-            behind = ((near[:-1] - last) * (near[1:] - near[:-1])) @ self._weight < 0
-            cursor += len(behind) if behind.all() else int(behind.argmin())
+        if last is not None and len(rows) > 1:
+            cursor = self._joined(rows, cursor, last)
         self._rows, self._cursor, self.number = rows, cursor, proposal.number
 
     def form_fault(self, proposal: Proposed) -> Cause | None:
@@ -89,3 +87,16 @@ class Schedule:
     def _elapsed(self, proposal: Proposed) -> int:
         """Steps that really ran since the proposal's tick. Ticks spent waiting do not count."""
         return len(self._ran) - bisect_left(self._ran, proposal.basis)
+
+    def _joined(self, rows: Floats, cursor: int, last: Floats) -> int:
+        """The row near `cursor` that goes on from `last` with neither a pull-back nor a leap."""
+        first = max(0, cursor - self._lag)
+        near = (rows[first : cursor + self._lag + 1] - last) * self._weight
+        ahead = (near[:-1] * (near[1:] - near[:-1])).sum(axis=1).tolist()  # above zero: past `last` on its own path
+        gaps, at = np.abs(near).max(axis=1).tolist(), cursor - first
+        # A chunk that starts from the measured pose trails the command; one that counts on time leads a late start.
+        while at < len(ahead) and ahead[at] < 0:
+            at += 1
+        while at and ahead[at - 1] > 0 and gaps[at - 1] > SEAM:
+            at -= 1
+        return first + at

@@ -47,6 +47,13 @@ def test_a_chunk_may_turn_back_and_skips_at_most_the_arms_lag():
     assert scene.tick(line(moved(START, 0, -15), 1, 30)).proposed[0] == -15 + 8
 
 
+def test_a_chunk_that_has_run_ahead_goes_on_from_the_last_command():
+    scene = Scene().running()
+    scene.tick(line(START, 2, 30)), scene.run(8)
+    decision = scene.tick(None, scene.proposal(line(moved(START, 0, 10), 2, 30), ago=9))
+    assert (scene.decisions[-2].command[0], decision.command[0]) == (16, 18)
+
+
 def test_a_far_row_stays_due_while_the_command_ramps_to_it():
     scene = Scene()
     chunk = line(moved(START, 0, 20), 1, 5, joint=1)
