@@ -115,13 +115,7 @@ def _read(selections: Sequence[Selection], progress: Progress) -> list[Episode]:
     episodes = []
     wanted = [(selection, index) for selection in selections for index in selection.indices]
     for selection, index in progress.track(wanted, description="Reading") if wanted else ():
-        episode = selection.episode(index)
-        for step, column in np.argwhere(~np.isfinite(episode.states + episode.actions))[:1]:
-            raise Refusal(
-                f"Episode {index} of {selection.dataset.root} has no finite value for "
-                f"{selection.schema.joints[column]} at step {step}. Leave it out with --episodes."
-            )
-        episodes.append(episode)
+        episodes.append(selection.finite_episode(index))
     return episodes
 
 

@@ -6,18 +6,21 @@ from contract_gateway.contract.messages import Contract
 from contract_gateway.nodes.shell import Shell
 from safety_gate.channels import channel_fault
 from safety_gate.decision import Decision
+from safety_gate.diagnosis.monitor import Monitor
 
 EVERY = 1.0  # seconds, and at once when a hold starts, ends or changes its cause
 
 
 class Diagnostics:
-    def __init__(self, shell: Shell, max_age: dict[str, float]) -> None:
-        self._shell, self._max_age = shell, max_age
+    def __init__(self, shell: Shell, max_age: dict[str, float], monitor: Monitor | None) -> None:
+        self._shell, self._max_age, self._monitor = shell, max_age, monitor
         self._publisher = shell.node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._said: object = "nothing yet"
         self._due = 0.0
 
     def report(self, decision: Decision, contract: Contract | None) -> None:
+        if self._monitor:
+            self._monitor.watch(contract.joints if contract else None, decision)
         cause = decision.cause
         state = (cause.kind, cause.channel, decision.latched) if cause and decision.outcome == "hold" else None
         if state != self._said:
@@ -33,6 +36,11 @@ class Diagnostics:
         values |= {"latched": decision.latched, "dropped": decision.dropped, "threshold": decision.threshold}
         values |= {f"score {score.scorer}": f"{score.value:.3g}" for score in decision.scores}
         statuses = [_status("gate", level, str(decision), values | decision.certificates)]
+        if self._monitor:
+            found = self._monitor.finding
+            level = DiagnosticStatus.WARN if found else DiagnosticStatus.OK
+            named: dict[str, object] = {"kind": found.kind, "joints": ",".join(found.joints)} if found else {}
+            statuses.append(_status("diagnosis", level, str(found or "nothing found"), named))
         elapsed = decision.time - contract.time if contract else 0.0
         for name, channel in contract.channels.items() if contract else ():
             fault = channel_fault(name, channel, self._max_age.get(name, 0.0), elapsed)

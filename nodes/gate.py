@@ -17,6 +17,7 @@ from contract_gateway.nodes.shell import PREFIX, Shell, main
 from contract_gateway.runner import Runner
 from contract_gateway.terms import Terms
 from safety_gate.decision import Decision
+from safety_gate.diagnosis.monitor import Monitor
 from safety_gate.events import Notice, Order, Ordered, Relatched, Rivals
 
 
@@ -28,7 +29,7 @@ class GateNode:
         self._shell, self._period = shell, 1 / config.rate
         self.runner, self._latch = Runner(terms), LatchFile(config.sim is not None)
         self._commands = Commands(shell, config, terms.robot)
-        self._diagnostics = Diagnostics(shell, terms.robot.max_age)
+        self._diagnostics = Diagnostics(shell, terms.robot.max_age, Monitor(terms.gate.model) if terms.gate else None)
         self._publish = shell.publisher(DECISION_TOPIC)
         self._contract: Contract | None = None
         self._proposals: deque[Proposal] = deque(maxlen=16)

@@ -7,6 +7,7 @@ import numpy as np
 
 from safety_gate.calibration import calibrate
 from safety_gate.certifier import Certifier
+from safety_gate.diagnosis.diagnoser import Diagnoser
 from safety_gate.layout import Layout
 from safety_gate.limits import Limits, Workspace
 from safety_gate.model import GateModel
@@ -34,4 +35,5 @@ def fit(
     # A pose that an episode really started from: the average of two may be one that the arm cannot take.
     starts = np.array([episode.states[0] for episode in episodes])
     start = starts[np.abs((starts - np.median(starts, axis=0)) / layout.degree).sum(axis=1).argmin()]
-    return GateModel(layout, limits, start, tuple(fitted), shadow, tuple(certifiers)).lock(calibration)
+    diagnosis = Diagnoser.fit(layout, calibrate_on or episodes, calibration.false_block_rate)
+    return GateModel(layout, limits, start, tuple(fitted), shadow, tuple(certifiers), diagnosis).lock(calibration)

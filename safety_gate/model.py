@@ -10,7 +10,7 @@ from safety_gate.certifier import Certifier
 from safety_gate.errors import LockError
 from safety_gate.layout import Floats, Layout
 from safety_gate.limits import Limits
-from safety_gate.scorers.base import Scorer
+from safety_gate.scorers.base import Arrays, Scorer
 
 
 class Lock:
@@ -46,6 +46,7 @@ class GateModel:
     scorers: tuple[Scorer, ...] = ()
     shadow: bool = False  # scores are logged but do not veto; a scorer's failure still does
     certifiers: tuple[Certifier, ...] = ()
+    diagnosis: Arrays = field(default_factory=dict)  # a `Diagnoser`'s; no decision reads it
     _lock: Lock = field(default_factory=Lock, init=False, repr=False)
 
     def lock(self, calibration: Calibration) -> "GateModel":

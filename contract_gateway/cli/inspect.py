@@ -36,6 +36,13 @@ def describe_gate(gate: "GateFile") -> str:
 
     model, origin = gate.model, gate.provenance
     calibration, space = model.calibration, model.limits.workspace
+    runs = [(source.name, index) for source in origin.calibrated_on or origin.fitted_on for index in source.episodes]
+    blunted = {
+        f"blunted by {runs[each.episode][0]} episode {runs[each.episode][1]}": f"at step {each.step} {each.detail}. "
+        f"If that is no good run, leave it out: the check gets {each.times:.2g} times as strict"
+        for each in calibration.bluntings
+        if each.episode < len(runs)
+    }
     promise = (
         f"about {calibration.false_block_rate:.1%} of good episodes see a block "
         f"({calibration.holds_per_hour:.3g} holds an hour), on runs like the calibration data"
@@ -52,7 +59,7 @@ def describe_gate(gate: "GateFile") -> str:
             "floor": f"{space.floor * 1e3:.0f} mm" if space else "none",
             "promise": "SHADOW GATE: learned scores are logged but do not veto" if model.shadow else promise,
         }
-    )
+    ) + "".join(f"\nA check is {key}: {text}." for key, text in blunted.items())
 
 
 def _gate(path: Path) -> tuple[Any, str]:
@@ -121,7 +128,10 @@ def _bag(path: Path) -> tuple[Any, str]:
         behind = (
             f"behind {'the SHADOW gate ' * gate.shadow}{gate.name} ({gate.digest[:12]})" if gate else "teleoperation"
         )
-        rows |= {"flight recording": f"format {header.format}, {behind}", **_schema(header.robot.schema)}
+        rows |= {
+            "flight recording": f"format {header.format}, release {header.release}, {behind}",
+            **_schema(header.robot.schema),
+        }
     text = _table({"bag": str(path), **rows, "notes": " ".join(bag.notes)})
     return {"kind": "bag", "topics": topics, "recording": header, "notes": bag.notes}, text
 

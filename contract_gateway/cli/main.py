@@ -5,6 +5,7 @@ import sys
 import typer
 
 from contract_gateway.cli import arm, fit, inspect, jenga, live, outcome, replay, trial
+from contract_gateway.cli.diagnose import diagnose
 from contract_gateway.cli.export import export
 from contract_gateway.cli.status import status
 
@@ -20,6 +21,7 @@ for command in (
     live.run,
     fit.fit,
     replay.replay,
+    diagnose,
     inspect.inspect,
     export,
     live.policy,
@@ -37,7 +39,14 @@ app.add_typer(outcome.app, name="outcome")
 app.add_typer(trial.app, name="trial")
 app.add_typer(jenga.app, name="jenga")
 
-EXTRAS = {"distributed": "dask", "mujoco": "sim", "rustypot": "arm", "lerobot": "lerobot", "torch": "lerobot"}
+EXTRAS = {
+    "distributed": "dask",
+    "mujoco": "sim",
+    "sklearn": "baseline",
+    "rustypot": "arm",
+    "lerobot": "lerobot",
+    "torch": "lerobot",
+}
 
 
 def main() -> None:

@@ -86,6 +86,7 @@ def write_gate(path: Path, model: GateModel, provenance: Provenance, guidance: A
         arrays |= {f"scorer/{scorer.name}/{name}": array for name, array in scorer.arrays.items()}
     for certifier in model.certifiers:
         arrays |= {f"certifier/{certifier.name}/{name}": array for name, array in certifier.arrays.items()}
+    arrays |= {f"diagnosis/{name}": array for name, array in model.diagnosis.items()}
     arrays |= {f"guidance/{name}": array for name, array in (guidance or {}).items()}
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     names = tuple(scorer.name for scorer in model.scorers)
@@ -133,9 +134,9 @@ def _model(header: _Header, arrays: Mapping[str, NDArray[Any]]) -> GateModel:
     limits = Limits(**under("limits/", arrays), workspace=workspace)
     scorers = tuple(scorer_type(name)(header.layout, under(f"scorer/{name}/", arrays)) for name in header.scorers)
     certifiers = tuple(certifier_type(n)(header.layout, under(f"certifier/{n}/", arrays)) for n in header.certifiers)
-    return GateModel(header.layout, limits, arrays["start"], scorers, header.shadow, certifiers).lock(
-        header.calibration
-    )
+    diagnosis = under("diagnosis/", arrays)
+    model = GateModel(header.layout, limits, arrays["start"], scorers, header.shadow, certifiers, diagnosis)
+    return model.lock(header.calibration)
 
 
 def _digest(header: str, arrays: Mapping[str, NDArray[Any]]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 from msgspec import structs
 
 from contract_gateway.config import Config
@@ -112,6 +113,16 @@ class Selection:
         seams = {step: (new.take(columns, 1), old.take(columns, 1)) for step, (new, old) in episode.seams.items()}
         states, actions = episode.states.take(columns, 1), episode.actions.take(columns, 1)
         return replace(episode, states=states, actions=actions, seams=seams)
+
+    def finite_episode(self, index: int) -> Episode:
+        """Refused unless every state and action is a number."""
+        episode = self.episode(index)
+        for step, column in np.argwhere(~np.isfinite(episode.states + episode.actions))[:1]:
+            raise Refusal(
+                f"Episode {index} of {self.dataset.root} has no finite value for "
+                f"{self.schema.joints[column]} at step {step}. Leave it out with --episodes."
+            )
+        return episode
 
 
 def require_match(path: Path, offered: Schema, wanted: Schema, whose: str) -> None:
