@@ -41,5 +41,6 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.all: setup.py constraints.txt | $(BIN)/uv
-	$(INSTALL) '.[ros,sim,arm,test,dev$(LEROBOT)]'
+	$(INSTALL) '.[ros,sim,arm,test,dev$(LEROBOT)]' --editable contract_gateway/lerobot_plugin/discovery
+	$(BIN)/uv pip install --quiet --python .venv --no-deps openpi-client==0.1.2
 	@touch $@ .venv/.demo

@@ -1,5 +1,6 @@
 """Recordings in, a locked gate file out."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,10 +15,12 @@ from contract_gateway.config import Config
 from contract_gateway.contract.declaration import Schema, Statistics, Units
 from contract_gateway.contract.units import JointMap
 from contract_gateway.hardware.calibration import Calibration, ranges
+from contract_gateway.lerobot_plugin.evidence import marked_episodes
 from contract_gateway.progress import bars, console
+from contract_gateway.recordings.dataset import Dataset
 from contract_gateway.recordings.gate_file import GateFile, Provenance, Source, refuse_existing, write_gate
 from contract_gateway.recordings.names import printable
-from contract_gateway.recordings.selection import Selection
+from contract_gateway.recordings.selection import Selection, parse_data
 from contract_gateway.scorers import scorer_type
 from contract_gateway.terms import workspace
 from safety_gate.errors import Refusal
@@ -61,9 +64,11 @@ def fit_gate(
         raise Refusal("--calibration needs --units as well: degrees, or normalized for LeRobot's -100..100.")
     fitted = [first, *(Selection.matching(path, episodes, wanted, str(data[0]), config) for path in data[1:])]
     held_out = [Selection.matching(path, None, wanted, str(data[0]), config) for path in calibrate_on]
+    fitted = [_unmarked(each, parse_data(path, episodes)[1]) for each, path in zip(fitted, data, strict=True)]
+    held_out = [_unmarked(each, parse_data(path)[1]) for each, path in zip(held_out, calibrate_on, strict=True)]
     _check_sources([*fitted, *held_out], units)
     if teacher is not None:
-        kinds[kinds.index(Student)] = _student(teacher, first)
+        kinds[kinds.index(Student)] = _student(teacher, fitted[0])
 
     with bars() as progress:
         training, runs = _read(fitted, progress), _read(held_out, progress)
@@ -98,6 +103,21 @@ def _check_sources(selections: Sequence[Selection], units: Units | None) -> None
     for each in selections:
         if units and each.dataset.schema.units not in (None, units):
             raise Refusal(f"{each.dataset.root} is read in {each.dataset.schema.units}. Check --units and --config.")
+
+
+def _unmarked(selection: Selection, named: Sequence[int] | None) -> Selection:
+    """A fault would be learned as normal, so an episode that was marked as it was recorded stays only if `named`."""
+    data = selection.dataset
+    marked = marked_episodes(data) if isinstance(data, Dataset) else {}
+    for index in sorted(marked.keys() & set(selection.indices)):
+        fate = "used, as asked" if named else "left out"
+        console.print(
+            printable(f"Episode {index} of {data.root.name} is marked and {fate}: {marked[index][0]}"), markup=False
+        )
+    kept = tuple(index for index in selection.indices if named or index not in marked)
+    if not kept:
+        raise Refusal(f"Every episode of {data.root} is marked. Record more, or name those to use with --episodes.")
+    return dataclasses.replace(selection, indices=kept)
 
 
 def _student(teacher: str, selection: Selection) -> type[Student]:

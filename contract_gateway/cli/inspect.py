@@ -85,6 +85,7 @@ def _gate(path: Path) -> tuple[Any, str]:
 
 
 def _dataset(path: Path) -> tuple[Any, str]:
+    from contract_gateway.lerobot_plugin.evidence import marked_episodes
     from contract_gateway.recordings.dataset import Dataset
     from contract_gateway.recordings.names import spans
     from safety_gate.world_model import hand_guided
@@ -99,6 +100,7 @@ def _dataset(path: Path) -> tuple[Any, str]:
         "episodes": episodes,
         "missing_videos": missing,
         "hand_guided": guided,
+        "marked": (marked := marked_episodes(dataset)),
         "notes": dataset.notes,
     }
     rows = {
@@ -110,6 +112,7 @@ def _dataset(path: Path) -> tuple[Any, str]:
         "hand-guided": "the action is the state, so this says nothing of how the arm follows commands"
         if guided
         else "",
+        **{f"marked {index}": " ".join(map(str, marks)) for index, marks in marked.items()},
         "notes": " ".join(dataset.notes),
     }
     return document, _table(rows)

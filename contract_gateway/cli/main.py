@@ -7,6 +7,7 @@ import typer
 from contract_gateway.cli import arm, fit, inspect, jenga, live, outcome, replay, trial
 from contract_gateway.cli.diagnose import diagnose
 from contract_gateway.cli.export import export
+from contract_gateway.cli.init import init
 from contract_gateway.cli.status import status
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
 for command in (
     live.demo,
     live.run,
+    init,
     fit.fit,
     replay.replay,
     diagnose,
