@@ -183,3 +183,39 @@ def test_a_public_fine_tune_with_its_base_models_shapes_is_settled_by_its_normal
     (folder / "model.safetensors").touch()
     with pytest.raises(Refusal, match="--task"):
         load(folder)
+
+
+def tiny_vlm(folder):
+    """A SmolVLM of a few thousand weights, with a vocabulary of a few words."""
+    import tokenizers
+    import transformers as hf
+
+    words = ["<pad>", "<unk>", "<image>", "<fake_token_around_image>", "<global-img>", "pick", "drop", "it"]
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    special = {"image_token": words[2], "fake_image_token": words[3], "global_image_token": words[4]}
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", extra_special_tokens=special)
+    hf.SmolVLMProcessor(hf.SmolVLMImageProcessor(), tokenizer, hf.SmolVLMVideoProcessor()).save_pretrained(folder)
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = small | {"model_type": "llama", "vocab_size": len(words), "num_key_value_heads": 2, "initializer_range": 0.3}
+    vision = small | {"image_size": 32, "patch_size": 8}
+    hf.SmolVLMConfig(text_config=text, vision_config=vision, pad_token_id=0, image_token_id=2).save_pretrained(folder)
+    return str(folder)
+
+
+def test_smolvla_reads_its_task_and_gives_the_chunk_that_lerobot_would(demonstrations, tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("num2words")
+    small = {"num_vlm_layers": 2, "resize_imgs_with_padding": (32, 32), "chunk_size": 6, "n_action_steps": 6}
+    small |= {"vlm_model_name": tiny_vlm(tmp_path / "vlm"), "load_vlm_weights": False, "num_steps": 2}
+    folder, seen = save_checkpoint(tmp_path / "vla", "smolvla", demonstrations, ["top"], **small), observations(1)
+
+    def chunk(task):
+        policy = load(folder, task=task)
+        assert policy.declaration.schema.cameras == {"top": (64, 48)}
+        torch.manual_seed(0)
+        return policy.act(seen[0])
+
+    picked = chunk("pick it")
+    assert picked == pytest.approx(stepped_by_lerobot(folder, seen, 6, "pick it"), abs=1e-3)
+    assert np.abs(picked - chunk("drop it")).max() > 0.01
