@@ -65,7 +65,10 @@ def write_video(path, size=SIZE, frames=30, seed=0):
 
 @contextmanager
 def filming(shell, bus):
-    """Publishes what the world's cameras see. Yields {topic's camera: world's camera}, which a test may change."""
+    """Publishes what the world's cameras see. Yields {topic's camera: world's camera}, which a test may change.
+
+    None there freezes a camera's picture, and deleting its entry stops it.
+    """
     from sensor_msgs.msg import Image
 
     from contract_gateway.nodes.shell import image_message
@@ -75,14 +78,15 @@ def filming(shell, bus):
 
     def film():
         with closing(World()) as twin:  # so that the bus does not wait for a picture
-            due = time.monotonic()
+            due, frames = time.monotonic(), {}
             while not stop.wait(due - time.monotonic()):
                 due = max(due + 1 / 30, time.monotonic())
                 with bus.lock:
                     twin.data.qpos[:] = bus.world.data.qpos
                 stamp = shell.stamp()
                 for name, source in list(wiring.items()):
-                    publishers[name].publish(image_message(twin.render(source), stamp))
+                    frames[name] = twin.render(source) if source else frames[name]
+                    publishers[name].publish(image_message(frames[name], stamp))
 
     thread = threading.Thread(target=film)
     thread.start()

@@ -18,7 +18,9 @@ def doctor(
 ) -> None:
     """Check a set-up, running or not, without moving the arm, and name each fix."""
     values = [f"--{name}={value}" for name, value in (("policy", policy), ("gate", gate)) if value]
-    become("doctor", str(config.expanduser().absolute()), *values, *["--teleoperation"] * teleoperation, *["--json"] * json)
+    become(
+        "doctor", str(config.expanduser().absolute()), *values, *["--teleoperation"] * teleoperation, *["--json"] * json
+    )
 
 
 def release() -> None:
