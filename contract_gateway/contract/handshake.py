@@ -1,11 +1,13 @@
 """The three-way agreement between the robot, its consumer and the gate file."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from contract_gateway.contract.declaration import Declaration, Schema, Statistics
+from contract_gateway.contract import queries
+from contract_gateway.contract.declaration import Declaration, Offer, Schema, Statistics
 from safety_gate.errors import Refusal
 from safety_gate.events import JOINTS, Driver
 from safety_gate.layout import Layout
@@ -19,6 +21,32 @@ UNPROVEN = (
 
 class Busy(Refusal):
     """Another consumer holds control."""
+
+
+class Drop(NamedTuple):
+    """A channel that a consumer does not read, or a query on offer that none of its own subsumes."""
+
+    channel: str
+    query: str  # "" for the whole channel
+    weight: float
+
+    def __str__(self) -> str:
+        return f"{self.channel}.{self.query}" if self.query else self.channel
+
+
+def drops(robot: Schema, consumer: Declaration) -> list[Drop]:
+    """The weights add up to the declared loss. A channel weighs as much as its queries, or 1 if it has none."""
+    found = []
+    for name in robot.channels:
+        offered = robot.offers[name].queries if name in robot.offers else {}
+        if name in consumer.schema.channels:
+            asked = consumer.queries.get(name, ())
+            found += [
+                Drop(name, query, weight) for query, weight in offered.items() if not queries.covers(asked, query)
+            ]
+        else:
+            found.append(Drop(name, "", sum(offered.values()) if offered else 1.0))
+    return found
 
 
 def gate_differences(robot: Schema, gate: Schema) -> Iterator[str]:
@@ -44,9 +72,11 @@ def consumer_differences(robot: Schema, mode: Driver, consumer: Declaration) -> 
         yield "units: the consumer states neither its units nor the statistics of its training data."
     yield from schema_differences(robot, consumer.schema, "the consumer")
     read = consumer.schema.channels
-    for name in robot.channels:
-        if name not in read and name not in consumer.dropped:
-            yield f"channels: the consumer does not read {name}. List it under `policy: dropped:` to run without it."
+    for drop in drops(robot, consumer):
+        if str(drop) not in consumer.dropped:
+            topic = "queries" if drop.query else "channels"
+            yield f"{topic}: the consumer does not read {drop}. List it under `policy: dropped:` to run without it."
+    yield from _estimate_differences(robot, consumer)
     for name in consumer.optional:
         if name not in read:
             yield f"optional: {name} is not a camera or estimate that the consumer reads."
@@ -58,6 +88,28 @@ def consumer_differences(robot: Schema, mode: Driver, consumer: Declaration) -> 
             yield f"max_age: {age} for {name} is not a positive age of a channel that the consumer reads."
     if not 1 <= consumer.history <= MAX_HISTORY:
         yield f"history: {consumer.history} ticks is outside 1 to {MAX_HISTORY}."
+
+
+def _estimate_differences(robot: Schema, consumer: Declaration) -> Iterator[str]:
+    read = consumer.schema.estimates
+    for name, asked in consumer.queries.items():
+        if name not in read:
+            yield f"queries: {name} is not an estimate that the consumer reads."
+        for query in asked:
+            if not queries.is_query(query):
+                yield f"queries: {query!r} of {name} is none of {queries.KNOWN}."
+    for each in consumer.obligations:
+        if each.channel not in read:
+            yield f"obligations: {each.channel} is not an estimate that the consumer reads."
+        if each.when == "old" and not 0 < each.age < np.inf:
+            yield f"obligations: the age from which {each.channel} is old must be above 0, not {each.age}."
+    for name in read:
+        version, known = robot.offers.get(name, Offer()).version, consumer.versions.get(name, (1,))
+        if version not in known:
+            yield (
+                f"version: {name} has version {version}, and the consumer reads {', '.join(map(str, known))}. "
+                "Upgrade the consumer, or wrap it in an adapter."
+            )
 
 
 def schema_differences(robot: Schema, other: Schema, who: str, we: str = "the robot") -> Iterator[str]:
