@@ -63,7 +63,8 @@ def _park(caller: Shell) -> str:
         if steps and steps[0].decision.time > heard:
             heard = steps[0].decision.time
             moved = heard if steps[0].decision.errand else moved
-    return "" if steps[0].decision.cause == PARKED else f"The arm did not get to its rest pose: {steps[0].decision}"
+    last = steps[0].decision
+    return "" if last.cause == PARKED else f"A hold ended the move to the rest pose, so release again.\n{last}"
 
 
 if __name__ == "__main__":

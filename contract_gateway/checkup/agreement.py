@@ -9,6 +9,7 @@ import msgspec
 
 from contract_gateway.checkup.findings import Finding, ok, problem, warning
 from contract_gateway.config import Config, Link
+from contract_gateway.console.monitor import local
 from contract_gateway.contract import handshake
 from contract_gateway.contract.declaration import Declaration
 from contract_gateway.latch_file import LatchFile
@@ -64,7 +65,7 @@ def check_policy(path: Path, config: Config, robot: Robot, terms: Terms | None) 
 
 
 def check_link(link: Link, robot: Robot, terms: Terms | None, running: bool) -> Iterator[Finding]:
-    """Asking a gateway what it offers takes no control. Over TCP only the other machine has the key to ask."""
+    """Asking a gateway what it offers takes no control."""
     try:
         endpoint = security.endpoint_of(link)
     except Refusal as refusal:
@@ -76,9 +77,9 @@ def check_link(link: Link, robot: Robot, terms: Terms | None, running: bool) -> 
         else:
             fix = f"Run `contract-gateway keys DIR`, and name DIR/{security.ROBOT} under `link: keys:`."
             yield problem("link", endpoint, f"{link.keys} lacks the robot's secret key or a client's public key.", fix)
-    elif running:
+    if running:
         try:
-            with LinkClient(link) as client:
+            with LinkClient(local(link)) as client:
                 offered = client.describe()
         except (LinkDown, Refusal) as error:
             yield problem("link", endpoint, error, f"Run doctor as the robot's user. {RESTART}")
