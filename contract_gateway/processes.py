@@ -2,11 +2,13 @@
 
 import sys
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 from contract_gateway.config import load_config
 from contract_gateway.host import SUPERVISED
 from contract_gateway.terms import Terms
+from safety_gate.errors import Refusal
 
 REFUSED = 2  # the exit status of a process that refused its input
 
@@ -44,6 +46,8 @@ def processes(
         starter = cached_starter()
         config = load_config(path, config.policy.source or str(starter / DEMONSTRATIONS), config.gate or starter / GATE)
     Terms.from_config(config)
+    if any(arm.port for arm in config.arms) and find_spec("rustypot") is None:
+        raise Refusal('Our arm driver needs rustypot. In the checkout: pip install ".[arm]"')
 
     path = str(Path(path).expanduser().absolute())
     gate_option = ("--gate", str(config.gate)) if config.gate else ()
