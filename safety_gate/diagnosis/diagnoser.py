@@ -16,6 +16,7 @@ from safety_gate.steps import Episode
 from safety_gate.world_model import hand_guided
 
 SHORTEST = 1.0  # seconds; a shorter run shows nothing
+SURE = ("units", "swap")  # these can make a tremor look like motion, and so like held commands
 
 
 class Diagnoser:
@@ -50,13 +51,16 @@ class Diagnoser:
         if late and hand_guided([episode]):
             return Verdict("copied", every, 0, ones)
 
-        # These two show in the commands alone, and would pass for a delay.
+        verdict = None
+        if suspects.any() or late:
+            verdict = naming.name(layout, self.servo, trace, suspects if suspects.any() else ~layout.grippers)
+        if verdict and verdict.kind in SURE:
+            return verdict
+        # These two show in the commands alone, and would pass for a delay or an offset.
         if found.reversal > 1:
             _, start, size = evidence.seams(trace.run.commands)
             return Verdict("reversed", every, start, size * ones)
         if found.hold > 1:
             share, start = evidence.repeats(layout, trace.run.commands)
             return Verdict("hold", every, start, share * ones)
-        if suspects.any() or late:
-            return naming.name(layout, self.servo, trace, suspects if suspects.any() else ~layout.grippers)
-        return None
+        return verdict

@@ -12,7 +12,7 @@ OFFSET = 0.9  # degrees
 MISS = 5.0  # degrees
 DELAY = 0.04  # seconds; over one frame at 30 Hz
 REPEATS = 0.25  # of the commands in mid-motion
-SEAMS = 2.0  # that reversing the chunks would mend
+SEAMS = 1.5  # that reversing the chunks would mend
 
 DOUBT = 0.7  # seconds of motion that show no fault, which every mean starts with
 OUTLIER = 3.0  # degrees; one collision must not pass for a lasting offset
@@ -91,7 +91,8 @@ def seams(commands: Floats) -> tuple[float, int, int]:
     columns, best = commands.T.copy(), (0.0, 0, 0)
     for size in range(2, min(LONGEST_CHUNK, len(commands) // 3) + 1):
         # At the seam before step t, reversal would join the rows t - size and t + size - 1.
-        mended = np.abs(columns[:, 2 * size - 1 :] - columns[:, : 1 - 2 * size]).sum(axis=0)
+        # That must halve the jump at least, or mere noise would win every other vote.
+        mended = 2 * np.abs(columns[:, 2 * size - 1 :] - columns[:, : 1 - 2 * size]).sum(axis=0)
         jump = jumps[size - 1 : size - 1 + len(mended)]
         votes = np.zeros(-(-len(mended) // size) * size)
         votes[: len(mended)] = (jump - mended) / (jump + mended + 1.0)
