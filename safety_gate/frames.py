@@ -66,11 +66,12 @@ def _between(source: Frame, target: Frame, with_origin: bool) -> tuple[Floats, F
     """The rotation from the source's axes to the target's, and the source's origin in the target."""
     if replace(source, convention=target.convention) == target:
         return np.eye(3), np.zeros(3)
-    back = _axes(target).T
-    return back @ _axes(source), back @ (_origin(source) - _origin(target)) if with_origin else np.zeros(3)
+    back = axes(target).T
+    return back @ axes(source), back @ (_origin(source) - _origin(target)) if with_origin else np.zeros(3)
 
 
-def _axes(frame: Frame) -> Floats:
+def axes(frame: Frame) -> Floats:
+    """(3, 3), one axis a column."""
     if frame.rotation is None:
         raise Refusal(f"The frame {frame.name!r} has no rotation, so nothing can be converted to or from it. Give one.")
     w, *axis = np.divide(frame.rotation, np.linalg.norm(frame.rotation))

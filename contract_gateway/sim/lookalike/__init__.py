@@ -1,0 +1,1 @@
+"""The cube beside a look-alike, seen by two cameras: the scene in which contracts are audited."""
