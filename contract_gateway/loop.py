@@ -17,14 +17,18 @@ class Loop:
 
     def __init__(self, terms: Terms, policy: Policy, latency: int = 1) -> None:
         self.gateway, self.runner = Gateway(terms), Runner(terms, live=False)
-        self._declared, self._latency = policy.declaration, latency
-        self._session = self.gateway.open(policy.declaration)
-        self._consumer = Consumer(policy, self._session)
+        self._policy, self._latency = policy, latency
+        self.connect()
+
+    def connect(self) -> None:
+        """Shake hands, as a policy does again after its session has ended."""
+        self._session = self.gateway.open(self._policy.declaration)
+        self._consumer = Consumer(self._policy, self._session)
         self._pending: Proposal | None = None
 
     def step(self, now: float, notices: Sequence[Notice] = ()) -> tuple[Contract, list[Proposal], Step]:
         """The three messages that the nodes would publish for this tick."""
-        gateway, consumer, declared = self.gateway, self._consumer, self._declared
+        gateway, consumer, declared = self.gateway, self._consumer, self._policy.declaration
         contract = gateway.tick(now)
         arrived = []
         if self._pending and contract.tick >= self._pending.tick + self._latency:

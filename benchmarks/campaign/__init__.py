@@ -1,0 +1,1 @@
+"""The fault campaign's task, its oracle, and its two ways of running."""
