@@ -136,3 +136,13 @@ def test_a_scorer_with_nothing_to_read_is_left_out():
 def test_what_cannot_be_calibrated_is_refused(episodes, rate, message):
     with pytest.raises(Refusal, match=message):
         calibrate(LAYOUT, [Height], episodes, false_block_rate=rate)
+
+
+def test_an_episode_that_alone_blunts_a_check_is_named():
+    actions = commands(50)
+    actions[90:, 3] += 40
+    episodes = demonstrations()
+    assert calibrate(LAYOUT, [Novelty], episodes)[1].bluntings == ()
+    (blunting,) = calibrate(LAYOUT, [Novelty], [*episodes[:4], follow(actions), *episodes[4:]])[1].bluntings
+    assert (blunting.episode, blunting.step >= 90, blunting.times > 2) == (4, True, True)
+    assert "wrist_flex" in blunting.detail

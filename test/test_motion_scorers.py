@@ -195,3 +195,18 @@ def test_real_held_out_episodes_pass_and_their_faults_are_held(data):
     for episode in episodes[15:]:
         for fault in ("halved", "units", "gripper"):
             assert 80 <= blocks(model, inject(fault, LAYOUT, episode, 80))[0].start <= 83
+
+
+def test_a_loosely_held_wrist_does_not_excuse_a_drift_of_the_shoulder():
+    bump = np.outer(np.exp(-(((np.arange(180) - 45) / 12) ** 2)), np.eye(6)[4])
+    loose = [follow(commands(seed) + 50 * (seed == 0) * bump) for seed in range(10)]
+    (novelty,), _ = calibrate(LAYOUT, [Novelty], loose)
+    drifting = inject("drift:shoulder_pan", LAYOUT, RUN, 130)
+    assert veto(novelty, drifting) == veto(NOVELTY, drifting)
+    assert veto(novelty, drifting)[1] == "shoulder_pan"
+
+
+def test_the_corridor_is_narrow_where_the_demonstrations_are_slow_and_wide_in_transit():
+    path = np.outer(np.concatenate([np.linspace(0, 60, 120), np.linspace(60, 300, 40)]), np.eye(6)[0])
+    model = WorldModel(WorldModel.fit(LAYOUT, [Episode(path, path)]))
+    np.testing.assert_allclose(model.departure(path[[20, 145]] + 20 * np.eye(6)[1])[:, 1], [20, 10])
