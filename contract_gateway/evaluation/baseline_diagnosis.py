@@ -14,6 +14,7 @@ from safety_gate.steps import Episode
 
 FOLDS = 4
 MOST = 4000  # transitions that a fit samples, which bounds its time
+NAMED_FROM = 64  # transitions, spread over the faulty stretch, on which every inverse is tried
 
 
 class Baseline:
@@ -37,12 +38,12 @@ class Baseline:
         transitions = Transitions.of([episode])
         evidence = self._evidence(self.model.scores(transitions))
         if len(alarms := np.flatnonzero(evidence.max(axis=0, initial=0.0) > self._limits)):
-            undone = self.model.undone(transitions, self._vocabulary)
+            starts = evidence.argmax(axis=0)
+            rows = np.unique(np.linspace(starts[alarms].min(), len(evidence) - 1, NAMED_FROM).astype(int))
+            undone = self.model.undone(transitions.take(rows), self._vocabulary)
             for at in alarms:
-                start = int(evidence[:, at].argmax())
-                findings[METHODS[at]] = self._finding(
-                    METHODS[at], int(undone[:, at, start:].sum(axis=1).argmin()), start
-                )
+                best = int(undone[:, at, rows >= starts[at]].sum(axis=1).argmin())
+                findings[METHODS[at]] = self._finding(METHODS[at], best, int(starts[at]))
         return findings
 
     def _evidence(self, scores: Floats) -> Floats:

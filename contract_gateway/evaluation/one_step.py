@@ -112,7 +112,9 @@ class OneStep:
     def undone(self, transitions: Transitions, mutations: Sequence[Mutation]) -> Floats:
         """(1 + len(mutations), 3, N) the scores as they are, then with each undone. The lowest names the fault."""
         candidates = [transitions.actions, *(each.undo(transitions.actions) for each in mutations)]
-        return np.array([self.scores(transitions.acting(actions)) for actions in candidates])
+        repeated = transitions.take(np.tile(np.arange(len(transitions.actions)), len(candidates)))
+        scores = self.scores(repeated.acting(np.concatenate(candidates)))
+        return scores.reshape(len(METHODS), len(candidates), -1).swapaxes(0, 1)
 
     def _standard(self, transitions: Transitions) -> Floats:
         rows: Floats = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from safety_gate.diagnosis.servo import Trace, shifted
 from safety_gate.layout import Floats, Layout
+from safety_gate.world_model import recent
 
 # The least that is worth a finding. Calibration widens each as far as the good runs need.
 OFFSET = 0.9  # degrees
@@ -60,8 +61,8 @@ def offsets(layout: Layout, trace: Trace) -> Floats:
 
 def misses(layout: Layout, trace: Trace) -> Floats:
     """(T, J) the error beyond the noise that has lasted up to each step."""
-    excess = (np.abs(trace.error(trace.aimed)) - 2 * trace.noise).clip(0) * (trace.run.worth > 0)
-    lasting: Floats = np.min([shifted(excess, back) for back in range(layout.steps(BRIEF))], axis=0)
+    excess = np.where(trace.run.worth > 0, np.abs(trace.error(trace.aimed)) - 2 * trace.noise, 0.0).clip(0)
+    lasting: Floats = recent(excess, len(excess), layout.steps(BRIEF) - 1).min(axis=0)
     return lasting
 
 

@@ -81,7 +81,7 @@ class Servo:
         """The servo of all these episodes, and for each of them the servo of the others."""
         taps, guided = layout.steps(LONGEST_LAG), hand_guided(episodes)
         states, commands = np.vstack([run.states for run in runs]), np.vstack([run.commands for run in runs])
-        facts = {
+        facts: dict[str, NDArray[Any]] = {
             "guided": np.array([guided], np.uint8),
             "stops": _stops(states, commands),
             "commanded": np.array([commands.min(axis=0) - HARDER, commands.max(axis=0) + HARDER]),
@@ -171,4 +171,5 @@ def _noise(runs: Sequence[Run], errors: Sequence[Floats], weights: Sequence[Floa
     mean_speed, mean_size = (weight * speed).sum(axis=0), (weight * size).sum(axis=0)
     slope = (weight * (speed - mean_speed) * size).sum(axis=0) / ((weight * (speed - mean_speed) ** 2).sum(axis=0) + 1)
     slope = slope.clip(0)
-    return np.maximum(1.5 * np.array([mean_size - slope * mean_speed, slope]), np.array(least)[:, None])
+    noise: Floats = np.maximum(1.5 * np.array([mean_size - slope * mean_speed, slope]), np.array(least)[:, None])
+    return noise
