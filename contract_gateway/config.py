@@ -68,6 +68,9 @@ class Camera(Section, frozen=True, kw_only=True):
 class Estimator(Section, frozen=True, kw_only=True):
     topic: Topic
     size: Annotated[int, msgspec.Meta(ge=0, le=4096)] = 0
+    queries: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e6)]] = {}  # on offer, with the weight of each's loss
+    unit: str = ""  # of its values in the base frame, for an audit on a dataset
+    version: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1
     module: str | None = None  # a node to start with the others, as `python -m MODULE CONFIG --part N`
     rate: Rate = 30.0
     max_age: Seconds | None = None

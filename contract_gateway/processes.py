@@ -45,6 +45,10 @@ def processes(
 
         starter = cached_starter()
         config = load_config(path, config.policy.source or str(starter / DEMONSTRATIONS), config.gate or starter / GATE)
+    if config.sim and config.sim.scene == "lookalike" and config.mode == "policy" and not config.gate:
+        from contract_gateway.sim.lookalike.starter import cached_gate
+
+        config = load_config(path, policy, cached_gate())
     Terms.from_config(config)
     if any(arm.port for arm in config.arms) and find_spec("rustypot") is None:
         raise Refusal('Our arm driver needs rustypot. In the checkout: pip install ".[arm]"')

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from contract_gateway.config import Arm, Camera, Config, Estimator
-from contract_gateway.contract.declaration import Schema, Size, Units
+from contract_gateway.contract import queries
+from contract_gateway.contract.declaration import Offer, Schema, Size, Units
 from contract_gateway.contract.stamper import Stamper
 from contract_gateway.contract.units import JointMap
 from contract_gateway.hardware import calibration as calibrations
@@ -62,8 +63,9 @@ class Robot(msgspec.Struct, frozen=True):
         stated |= {name: each.max_age for name, each in channels}
         offered = {name: camera.resize or camera.size for name, camera in cameras}
         sizes = {name: estimator.size for name, estimator in config.estimates.items()}
+        offers = {name: _offer(name, estimator) for name, estimator in config.estimates.items()}
         return cls(
-            Schema(tuple(ranges), config.rate, config.units, offered, calibration, estimates=sizes),
+            Schema(tuple(ranges), config.rate, config.units, offered, calibration, estimates=sizes, offers=offers),
             config.units,
             config.mode,
             ranges,
@@ -91,6 +93,13 @@ def sources(arm: Arm) -> dict[str, str]:
     names = list(arm.joints or calibrations.read_calibration(arm.calibration or ""))
     given = {name: joint.source for name, joint in arm.joints.items() if joint.source is not None}
     return {arm.prefix + name: str(given.get(name, name)) for name in names}
+
+
+def _offer(name: str, estimator: Estimator) -> Offer:
+    for query in estimator.queries:
+        if not queries.is_query(query):
+            raise Refusal(f"The estimate {name} offers {query!r}, which is no query. Pick from {queries.KNOWN}.")
+    return Offer(estimator.queries, estimator.unit, estimator.version)
 
 
 def _ranges(arm: Arm, servos: calibrations.Calibration, units: Units) -> dict[str, tuple[float, float]]:

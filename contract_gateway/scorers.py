@@ -7,9 +7,10 @@ from safety_gate.errors import Refusal
 from safety_gate.outcome.certifier import OutcomeCertifier
 from safety_gate.scorers import BUILT_IN
 from safety_gate.scorers.base import Scorer
+from safety_gate.target import TargetCertifier
 
 GROUP = "contract_gateway.scorers"
-CERTIFIERS: tuple[type[Certifier], ...] = (OutcomeCertifier,)
+CERTIFIERS: tuple[type[Certifier], ...] = (OutcomeCertifier, TargetCertifier)
 
 
 def certifier_type(name: str) -> type[Certifier]:

@@ -18,6 +18,7 @@ SCENES = {
     "cube": "contract_gateway.sim.world:World",
     "grasp": "contract_gateway.grasping.scene:GraspScene",
     "jenga": "contract_gateway.jenga.scene:Scene",
+    "lookalike": "contract_gateway.sim.lookalike.scene:LookAlike",
 }
 SCENE_TOPIC = f"{PREFIX}/sim/scene"
 SUCCESS_TOPIC = f"{PREFIX}/sim/succeeded"

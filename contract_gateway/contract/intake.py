@@ -36,7 +36,7 @@ class Intake:
                 self._picture(name, message, now, self._latency(f"/{name}", camera.trust, _stamp(message), now, wall))
         for name, estimator in self._config.estimates.items():
             if estimator.topic == topic:
-                sent = _estimated(message.data)
+                sent = _estimated(message.data, estimator.version)
                 latency = self._latency(f"/{name}", estimator.trust, sent.stamp, now, wall)
                 self._stamper.estimate(name, now, sent.estimate, latency)
 
@@ -78,13 +78,15 @@ def _stamp(message: Any) -> float:
     return float(message.header.stamp.sec + message.header.stamp.nanosec / 1e9)
 
 
-def _estimated(data: memoryview) -> Estimated:
+def _estimated(data: memoryview, version: int) -> Estimated:
     try:
         if len(data) > MAX_ESTIMATE:
             raise ValueError(f"it has {len(data)} bytes, and the limit is {MAX_ESTIMATE}")
         sent = msgspec.msgpack.decode(data, type=Estimated)
         if not math.isfinite(sent.stamp):
             raise ValueError(f"its stamp is {sent.stamp}")
+        if sent.estimate.version != version and not sent.estimate.problem:
+            raise ValueError(f"it has version {sent.estimate.version}, and the config says {version}")
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         return Estimated(0.0, Estimate(problem=f"the message cannot be read: {error}."))
     return sent

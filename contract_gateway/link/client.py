@@ -32,6 +32,7 @@ class LinkClient:
         link = link or Link()
         self.endpoint = security.endpoint_of(link)
         self.session: Session | None = None
+        self.drops: tuple[str, ...] = ()  # what the handshake found this consumer not to read
         self.decision: Decision | None = None  # the latest that came with an observation
         self.rate = 0.0  # the robot's, from the handshake
         self.figures: dict[str, float] = {}  # of the latest proposal, likewise
@@ -63,7 +64,7 @@ class LinkClient:
         self.describe()  # so that the time below is not that of connecting
         start = time.monotonic()
         welcome = self._ask(protocol.Hello(declaration), protocol.Welcome)[0]
-        self.session, self.rate = welcome.session, welcome.schema.rate
+        self.session, self.rate, self.drops = welcome.session, welcome.schema.rate, welcome.drops
         self.round_trip = time.monotonic() - start
         return self.session
 

@@ -71,6 +71,7 @@ class Described(Message, frozen=True):
 class Welcome(Message, frozen=True):
     session: Session
     schema: Schema
+    drops: tuple[str, ...] = ()  # the channels and queries on offer that this consumer does not read
 
 
 class Refused(Message, frozen=True):

@@ -11,7 +11,7 @@ import zmq
 
 from contract_gateway.config import Link
 from contract_gateway.contract import images
-from contract_gateway.contract.handshake import Busy
+from contract_gateway.contract.handshake import Busy, drops
 from contract_gateway.contract.messages import Proposal, Step
 from contract_gateway.gateway import Gateway
 from contract_gateway.link import protocol, security
@@ -104,7 +104,8 @@ class LinkServer:
             self._observe(peer, request)
         elif isinstance(request, protocol.Hello):
             self.before_tick()
-            welcome = protocol.Welcome(gateway.open(request.declaration), robot.schema)
+            dropped = tuple(map(str, drops(robot.schema, request.declaration)))
+            welcome = protocol.Welcome(gateway.open(request.declaration), robot.schema, dropped)
             self._controller = peer
             self._send(peer, welcome)
         elif isinstance(request, protocol.Describe):

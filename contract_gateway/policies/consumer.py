@@ -71,7 +71,8 @@ def consume(policy: Policy, link: Link, stop: threading.Event, jpeg: int | None 
             with LinkClient(link, jpeg) as client:
                 session = client.hello(policy.declaration)
                 busy_since, said = None, ""
-                log.info("%s holds control", policy.declaration.name)
+                drops = f", and drops {', '.join(client.drops)}" if client.drops else ""
+                log.info("%s holds control%s", policy.declaration.name, drops)
                 _run_session(policy, client, session, stop)
         except Busy:
             busy_since = busy_since or time.monotonic()

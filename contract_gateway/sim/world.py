@@ -24,7 +24,7 @@ MAT_REACH = 0.04  # from its centre to an edge
 REST = np.array([0, -1.2, 0.95, 1.15, -1.52, 0.05])
 REST_SPREAD = np.array([0.12, 0.08, 0.08, 0.08, 0.08, 0.05])
 
-_SCENE = f"""
+SCENE = f"""
 <visual><headlight ambient="0.45 0.45 0.45" diffuse="0.2 0.2 0.2" specular="0 0 0"/></visual>
 <default><default class="decor"><geom type="box" contype="0" conaffinity="0"/></default></default>
 <worldbody>
@@ -48,7 +48,7 @@ class World(Rig):
     """The same seed and commands give the same run."""
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__(_SCENE, CAMERAS)
+        super().__init__(SCENE, CAMERAS)
         self.reset(seed)
 
     def reset(self, seed: int) -> None:

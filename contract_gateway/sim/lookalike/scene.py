@@ -24,7 +24,7 @@ _CARDS = "".join(
     for body in BODIES
 )
 _MARK = f'<geom name="mark" class="decor" pos="0 {CUBE / 2} 0" size="0.007 0.0003 0.007" mass="0" rgba="1 1 0 1"/>'
-_SCENE = f"""{world._SCENE.replace('<freejoint name="cube"/>', '<freejoint name="cube"/>' + _MARK)}
+_SCENE = f"""{world.SCENE.replace('<freejoint name="cube"/>', '<freejoint name="cube"/>' + _MARK)}
 <worldbody>
   <camera name="side" pos="{" ".join(map(str, _SIDE.position))}" fovy="{_SIDE.fovy}"
     quat="{" ".join(map(str, _SIDE.frame.rotation or ()))}"/>
