@@ -19,4 +19,4 @@ cameras:
   corner: {topic: /cameras/corner/image_raw, size: [480, 360], resize: [240, 180], rate: 15}
 
 estimates:
-  tower: {topic: /jenga/tower, size: 38, rate: 15, module: contract_gateway.nodes.tower}
+  tower: {topic: /jenga/tower, size: 40, rate: 15, module: contract_gateway.nodes.tower}

@@ -31,10 +31,11 @@ def run(shell: Shell, config: Config, part: int = 0) -> None:
         shell.spin(0.1)
         if (picture := stamper.frames().get(camera)) is None or picture is last:
             continue
-        last, channel = picture, stamper.stamp(time.monotonic())[0][camera]
-        captured = time.time() - (channel.age or 0.0)
+        last, now, wall = picture, time.monotonic(), time.time()
+        channel = stamper.stamp(now)[0][camera]
+        age = channel.age or 0.0
         unseen = Estimate(problem=f"its camera is no evidence: {channel.detail}")
-        publisher.publish(reader.read(picture) if channel.valid else unseen, captured)
+        publisher.publish(reader.read(picture, now - age) if channel.valid else unseen, wall - age)
 
 
 if __name__ == "__main__":

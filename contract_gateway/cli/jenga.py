@@ -35,7 +35,7 @@ def validate(
 def train(
     data: Annotated[Path, Argument(help="A LeRobot dataset with the tower channel.", show_default=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The new checkpoint.", show_default=False)],
-    steps: Steps = 6000,
+    steps: Steps = 4000,
 ) -> None:
     """Train a small ACT on the joints and the tower channel."""
     from contract_gateway.jenga.state import AIM, CHANNEL
@@ -49,7 +49,7 @@ def train(
 def prepare(
     folder: Prepared,
     rounds: Annotated[int, Option(min=1, max=100, help="Of 22 demonstrations each.")] = 4,
-    steps: Steps = 6000,
+    steps: Steps = 4000,
 ) -> None:
     """In simulation: validate the vision, demonstrate, train, and lock the gates. It keeps what is already made."""
     from contract_gateway.jenga import experiment

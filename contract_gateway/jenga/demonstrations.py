@@ -33,9 +33,9 @@ def record(folder: Path, rounds: int) -> None:
     def demonstrate(regime: str) -> bool:
         seed, steps = next(seeds), []
         with closing(Scene(seed, regime)) as scene:
-            for action in expert.plan(scene, seed):
+            for tick, action in enumerate(expert.plan(scene, seed)):
                 picture = scene.render(CAMERA)
-                tower = scene.estimate(0, {CAMERA: picture})[CHANNEL]
+                tower = scene.estimate(tick / RATE, {CAMERA: picture})[CHANNEL]
                 if scene.over or tower.problem:
                     break
                 joints = units.from_radians(scene.positions), units.from_radians(action)

@@ -21,7 +21,7 @@ FALSE_BLOCK_RATE = 0.025  # for both treatments: half of the success that may be
 FAMILIAR_ROUNDS, UNFAMILIAR_ROUNDS = 6, 14  # 132 and 70 scenarios
 
 
-def prepare(folder: Path, rounds: int = 4, steps: int = 6000) -> None:
+def prepare(folder: Path, rounds: int = 4, steps: int = 4000) -> None:
     """Goes on from the first thing that `folder` lacks."""
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -42,4 +42,5 @@ def rod_end(angles: Floats) -> Floats:
     links = np.array([complex(*UPPER_ARM), complex(*FOREARM), WRIST[0] + ROD])
     end = complex(*SHOULDER) + np.exp(-1j * np.cumsum(angles[..., 1:4], axis=-1)) @ links
     pan = -angles[..., 0]
-    return np.stack([PAN[0] + end.real * np.cos(pan), end.real * np.sin(pan), PAN[1] + end.imag], axis=-1) - BOARD
+    place = np.stack([PAN[0] + end.real * np.cos(pan), end.real * np.sin(pan), PAN[1] + end.imag], axis=-1)
+    return np.asarray(place - BOARD)

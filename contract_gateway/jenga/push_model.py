@@ -1,4 +1,4 @@
-"""A Gaussian process from the tower that the camera sees and the proposed push, to how the tower will have swayed."""
+"""A Gaussian process from the tower that the camera sees and the proposed push, to how fast the tower will move."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from contract_gateway.jenga.geometry import LAYERS, SLOTS, rod_end
 from contract_gateway.jenga.state import CHANNEL, EMPTY, UNKNOWN, TowerState
+from safety_gate.errors import Refusal
 from safety_gate.layout import Floats, Layout
 from safety_gate.scorers.base import Arrays
 from safety_gate.steps import Episode
@@ -16,13 +17,14 @@ NOISE = 0.1  # the variance of an outcome that the inputs do not explain, as a s
 
 # The kernel's length scales: the change in each input that makes a situation a new one. Millimetres and degrees.
 SCALES = {
-    "lean": 15.0,
-    "slip": 8.0,
-    "swivel": 10.0,
-    "place": 60.0,
-    "twist": 30.0,
-    "aim": 12.0,
-    "depth": 120.0,
+    "lean": 25.0,
+    "slip": 10.0,
+    "swivel": 20.0,
+    "drift": 50.0,
+    "place": 100.0,
+    "twist": 50.0,
+    "aim": 25.0,
+    "depth": 60.0,
     "target": 2.0,
     "neighbours": 1.0,
     "gaps": 8.0,
@@ -43,22 +45,25 @@ class PushModel:
         return np.sqrt(-np.log(known.clip(1e-12, 1)))
 
     def predict(self, towers: Floats, actions: Floats) -> Floats:
-        """(N, 5) the lean, slip and swivel after HORIZON: the present ones, plus the posterior mean of their change."""
+        """(N, 2) the top's drift after HORIZON: the present one, plus the posterior mean of its change."""
         near = _kernel(_inputs(self._layout, towers, actions), self._arrays["landmarks"])
-        return np.asarray(_sway(towers) + near @ self._arrays["weights"])
+        return np.asarray(TowerState.unpack(towers).drift + near @ self._arrays["weights"])
 
 
 def learn(layout: Layout, episodes: Sequence[Episode]) -> Arrays:
     """A sparse process, exact on its landmarks. Steps at which the tower could not be read are left out."""
-    ahead, inputs, changes, sways = layout.steps(HORIZON), [], [], []
+    ahead, inputs, changes = layout.steps(HORIZON), [], []
     for episode in episodes:
         read = np.isfinite(episode.features[CHANNEL]).all(axis=1)
         towers = episode.features[CHANNEL][read]
-        sway = _sway(towers)
+        drift = TowerState.unpack(towers).drift
         inputs.append(_inputs(layout, towers, episode.actions[read]))
-        sways.append(sway.take(np.arange(len(sway)) + ahead, axis=0, mode="clip") if len(sway) else sway)
-        changes.append(sways[-1] - sway)
+        changes.append(drift[np.minimum(np.arange(len(drift)) + ahead, len(drift) - 1)] - drift)
     seen = np.concatenate(inputs)
+    if not len(seen):
+        raise Refusal(
+            "The tower could not be read at any step of this data. `contract-gateway jenga validate` checks it."
+        )
     landmarks = _spread_out(seen)
     whiten = np.linalg.inv(np.linalg.cholesky(_kernel(landmarks, landmarks) + 1e-6 * np.eye(len(landmarks)))).T
     basis = _kernel(seen, landmarks) @ whiten
@@ -68,13 +73,7 @@ def learn(layout: Layout, episodes: Sequence[Episode]) -> Arrays:
         "landmarks": landmarks,
         "certainty": whiten @ (identity - covariance) @ whiten.T,
         "weights": whiten @ covariance @ basis.T @ np.concatenate(changes) / NOISE,
-        "usual_sway": np.quantile(np.abs(np.concatenate(sways)), 0.99, axis=0) + 1e-3,
     }
-
-
-def _sway(towers: Floats) -> Floats:
-    tower = TowerState.unpack(towers)
-    return np.hstack([tower.lean, tower.slip, tower.swivel])
 
 
 def _inputs(layout: Layout, towers: Floats, actions: Floats) -> Floats:
@@ -89,6 +88,7 @@ def _inputs(layout: Layout, towers: Floats, actions: Floats) -> Floats:
         "lean": tower.lean,
         "slip": tower.slip,
         "swivel": tower.swivel,
+        "drift": tower.drift,
         "place": tower.offset,
         "twist": tower.twist,
         "aim": aim * (1 + depth / 10).clip(0, 1),  # it counts from when the rod is about to touch

@@ -68,7 +68,7 @@ def candidates(regime: str, seed: int) -> Iterator[Tower]:
 def _propose(regime: str, random: np.random.Generator) -> Tower:
     def vector(least: float, most: float) -> Floats:
         direction = random.uniform(0, 2 * np.pi)
-        return random.uniform(least, most) * np.array([np.cos(direction), np.sin(direction)])
+        return np.asarray(random.uniform(least, most) * np.array([np.cos(direction), np.sin(direction)]))
 
     layer, slot = int(random.choice(TARGET_LAYERS)), int(random.integers(SLOTS))
     twist, lean = np.radians(random.uniform(-1.5, 1.5)), np.radians(vector(0, 1))

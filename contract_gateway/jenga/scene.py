@@ -96,9 +96,9 @@ def _scene(tower: Tower, random: np.random.Generator) -> str:
 </default>
 <worldbody>
   <light directional="true" dir="-0.7 -0.5 -0.5" diffuse="0.7 0.7 0.7" specular="0 0 0" castshadow="false"/>
-  <geom name="table" type="plane" size="1e-3 1e-3 1" rgba="0.2 0.2 0.22 1"/>
+  <geom name="table" type="plane" size="1.5 1.5 4" rgba="0.38 0.58 0.58 1"/>
   <geom class="block" pos="{_words(*BOARD - (0, 0, BOARD[2] / 2))}" size="0.125 0.125 {BOARD[2] / 2}" friction="0.6"
-        rgba="1 1 1 1"/>
+        rgba="0.65 1 1 1"/>
   <frame pos="{_words(*BOARD)}">
     <camera name="{CAMERA}" pos="0.29 0.29 0.29" xyaxes="-1 1 0 -0.46 -0.46 1" fovy="{FIELD_OF_VIEW}"/>
     {_markers()}
@@ -156,13 +156,13 @@ class Scene(Stage):
 
     def estimate(self, now: float, frames: Mapping[str, Pixels]) -> dict[str, Estimate]:
         """What the tower node would publish for these frames."""
-        return {CHANNEL: self._reader.read(frames[CAMERA])}
+        return {CHANNEL: self._reader.read(frames[CAMERA], now)}
 
     def face(self) -> Floats:
         """(3,) the middle of the target's near end as it was built, in the world frame."""
         twist = self.tower.twist
         place: Floats = self.tower.blocks()[self.tower.target]
-        return place - LENGTH / 2 * np.array([np.cos(twist), np.sin(twist), 0])
+        return np.asarray(place - LENGTH / 2 * np.array([np.cos(twist), np.sin(twist), 0]))
 
     def aim(self, point: Floats) -> Floats:
         """(6,) the command that brings the level rod's end to `point` in the world frame, once the arm has sagged."""
@@ -170,7 +170,7 @@ class Scene(Stage):
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
             stage(self.model, self._spare)
         mujoco.mj_rne(self.model, self._spare, 0, self._spare.qfrc_bias)
-        return pose + np.array(self._spare.qfrc_bias[ARM]) / STIFFNESS
+        return np.asarray(pose + self._spare.qfrc_bias[ARM] / STIFFNESS)
 
     def _pose(self, point: Floats) -> Floats:
         end = point + BOARD

@@ -42,8 +42,8 @@ class TowerPrediction(_PushScorer):
     name = "tower_prediction"
 
     def score(self, steps: Steps) -> Floats:
-        sway = self.model.predict(steps.features[CHANNEL], steps.actions[-steps.count :])
-        return np.asarray((np.abs(sway) / self.arrays["usual_sway"]).max(axis=1, keepdims=True))
+        drift = self.model.predict(steps.features[CHANNEL], steps.actions[-steps.count :])
+        return np.asarray(np.linalg.norm(drift, axis=1, keepdims=True))
 
     def explain(self, column: int) -> str:
-        return "this push is predicted to move the tower further than good ones do"
+        return "this push is predicted to move the tower faster than good ones do"

@@ -9,7 +9,7 @@ from safety_gate.layout import Floats
 
 CHANNEL, CAMERA = "tower", "corner"
 EMPTY, UNKNOWN, OCCUPIED = 0.0, 0.5, 1.0
-_WIDTHS = (3, 1, 1, 1, 2, 1, 2, 2, 1, LAYERS * SLOTS)
+_WIDTHS = (3, 1, 1, 1, 2, 1, 2, 2, 1, 2, LAYERS * SLOTS)
 SIZE = sum(_WIDTHS)
 AIM = 4  # the first values say where to push and which way, and are all that the policy needs
 
@@ -27,6 +27,7 @@ class TowerState:
     lean: Floats  # (2) toward +x and +y
     slip: Floats  # (2) of the layers above the target, beyond what the lean explains
     swivel: Floats  # (1) their turn, beyond the twist
+    drift: Floats  # (2) per second, of the top layer; zero in the first picture
     slots: Floats  # (LAYERS * SLOTS) EMPTY, UNKNOWN or OCCUPIED, layer by layer
 
     @classmethod

@@ -4,8 +4,12 @@ The camera looks down at the corner between the +x and +y faces. Each block has 
 blue in even layers, green in odd ones and magenta on the target. The bottom and top layers are whole.
 """
 
+from collections import deque
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from contract_gateway.jenga import board
 from contract_gateway.jenga.geometry import HEIGHT, LAYERS, LENGTH, SLOTS, centres
@@ -13,12 +17,14 @@ from contract_gateway.jenga.state import EMPTY, OCCUPIED, UNKNOWN, TowerState
 from safety_gate.estimate import Estimate
 from safety_gate.layout import Floats, Mask, Pixels
 
-BLUE, GREEN, MAGENTA = (100, 125), (45, 85), (138, 165)  # OpenCV's hues, 0 to 180
+BLUE, GREEN, MAGENTA = (102, 125), (45, 80), (138, 165)  # OpenCV's hues, 0 to 180
+CYAN, PALE = (83, 99), 45  # the hues and least saturation of the board and the table, which show through a gap
 VIVID, LIT = 110, 30  # the least saturation of a sticker, and the least value of anything readable
 RECHECK = 15  # pictures between looks at the markers
 NEAR = 0.008  # m: a sticker this close to where a slot should be is that slot's
 FLUSH = 0.004  # m: a target this close to its slot has not been pushed yet
 ASIDE = 0.015  # m that a target can stray from its line as it comes out
+SPAN = 0.19  # s: the least time over which the top's speed is taken, so that a pixel's noise is no speed
 LEAST_SEEN = 9  # stickers
 
 _LAYER = np.repeat(np.arange(LAYERS), SLOTS)
@@ -30,7 +36,7 @@ _PATCH = np.mgrid[-0.005:0.005:5j, -0.003:0.003:3j].reshape(2, -1)  # across and
 
 
 class TowerReader:
-    """Between pictures it keeps the world frame, the last fit as a first guess, and which slot the target came from."""
+    """Between pictures it keeps the world frame, the last fits, and which slot the target came from."""
 
     def __init__(self) -> None:
         self._frame: board.Frame | None = None
@@ -38,8 +44,10 @@ class TowerReader:
         self._fit: Floats | None = None
         self._target: int | None = None
         self._travel = 0.0
+        self._tops: deque[tuple[float, complex]] = deque()
 
-    def read(self, picture: Pixels) -> Estimate:
+    def read(self, picture: Pixels, now: float = 0.0) -> Estimate:
+        """`now` is when the picture was taken, in seconds on any steady clock."""
         if self._frame is None or self._pictures % RECHECK == 0:
             self._frame = board.locate(picture, self._frame)
         self._pictures += 1
@@ -56,12 +64,15 @@ class TowerReader:
         seen = self._follow_target(frame, _stickers(hsv, MAGENTA), ends, fit[1] / abs(fit[1]), matched)
         if self._target is None:
             return Estimate(problem="no block in the tower has the target's magenta sticker.")
-        slots = np.where(matched, OCCUPIED, np.where(_see_wood(frame, hsv, ends, matched), EMPTY, UNKNOWN))
+        # A sticker that no slot accounts for is on a shifted block, which may be any missing one of its colour.
+        strays = np.array([len(own) > matched[colour == _LAYER % 2].sum() for colour, own in enumerate(stickers)])
+        empty = _see_in(frame, hsv, ends, matched) & ~strays[_LAYER % 2]
+        slots = np.where(matched, OCCUPIED, np.where(empty, EMPTY, UNKNOWN))
         if seen:
             slots[self._target] = OCCUPIED
         grid = slots.reshape(LAYERS, SLOTS)
         grid[(grid == EMPTY).all(axis=1)] = UNKNOWN  # something holds up what is above, so it must be hidden
-        return Estimate(self._state(self._target, fit, ends, slots).pack())
+        return Estimate(self._state(self._target, fit, ends, self._drift(now, fit), slots).pack())
 
     def _best_fit(self, frame: board.Frame, stickers: list[Floats]) -> tuple[Floats, Mask]:
         """Of a few first guesses, the one that ends up nearest to the most stickers."""
@@ -105,7 +116,15 @@ class TowerReader:
         self._travel = float(moved[self._target].real)
         return True
 
-    def _state(self, target: int, fit: Floats, ends: Floats, slots: Floats) -> TowerState:
+    def _drift(self, now: float, fit: Floats) -> complex:
+        top = complex(fit[0] + fit[2] * (_Z[-1] - _Z[0]) + fit[3])
+        self._tops.append((now, top))
+        while len(self._tops) > 1 and now - self._tops[1][0] >= SPAN:
+            self._tops.popleft()
+        then, before = self._tops[0]
+        return (top - before) / max(now - then, SPAN)
+
+    def _state(self, target: int, fit: Floats, ends: Floats, drift: complex, slots: Floats) -> TowerState:
         def pair(value: complex) -> Floats:
             return np.array([value.real, value.imag])
 
@@ -121,6 +140,7 @@ class TowerReader:
             lean=np.degrees(np.arctan(pair(shear))),
             slip=1e3 * pair(slip),
             swivel=np.angle([1 + swivel / turn], deg=True),
+            drift=1e3 * pair(drift),
             slots=slots,
         )
 
@@ -131,15 +151,14 @@ def _design(target: int | None) -> Floats:
     return np.stack([np.ones(len(_Z)), _ENDS, _Z - _Z[0], above, above * _ENDS], axis=1)
 
 
-def _solve(design: Floats, places: Floats) -> Floats:
+def _solve(design: Floats, places: NDArray[Any]) -> Floats:
     """Least squares, with a slight pull toward no slip or swivel for when few stickers show them."""
     prior = np.diag([1e-9, 1e-9, 1e-9, 1e-2, 1e-5])
     return np.asarray(np.linalg.solve(design.conj().T @ design + prior, design.conj().T @ places))
 
 
-def _coloured(hsv: Pixels | Floats, hues: tuple[int, int]) -> Mask:
-    least, most = np.array([hues[0], VIVID, LIT], hsv.dtype), np.array([hues[1], 255, 255], hsv.dtype)
-    return np.asarray(cv2.inRange(np.ascontiguousarray(hsv), least, most)) > 0
+def _coloured(hsv: Pixels | Floats, hues: tuple[int, int], saturation: int = VIVID) -> Mask:
+    return np.asarray(cv2.inRange(np.ascontiguousarray(hsv), (hues[0], saturation, LIT), (hues[1], 255, 255))) > 0
 
 
 def _stickers(hsv: Pixels, hues: tuple[int, int]) -> Floats:
@@ -150,21 +169,21 @@ def _stickers(hsv: Pixels, hues: tuple[int, int]) -> Floats:
     patches = patches[patches[:, 0] > 5e-5 * mask.size]
     if len(patches):
         patches = patches[np.abs(np.log(patches[:, 0] / np.median(patches[:, 0]))) < 0.55]
-    return patches[:, 1:] / patches[:, :1]
+    return np.asarray(patches[:, 1:] / patches[:, :1])
 
 
-def _see_wood(frame: board.Frame, hsv: Pixels, ends: Floats, matched: Mask) -> Mask:
-    """(slots,) where a sticker would be, whether the camera sees the wood inside the tower instead."""
+def _see_in(frame: board.Frame, hsv: Pixels, ends: Floats, matched: Mask) -> Mask:
+    """(slots,) where a sticker would be, whether the camera sees the wood inside the tower or the board behind it instead."""
 
     def sample(across: Floats, up: Floats) -> Floats:
         flat = ends[:, None] + 1j ** (1 - _LAYER[:, None] % 2) * across
         column, row = np.rint(frame.project(np.stack([flat.real, flat.imag, _Z[:, None] + up], axis=-1))).astype(int).T
         inside = (row >= 0) & (row < len(hsv)) & (column >= 0) & (column < hsv.shape[1])
-        return np.swapaxes(hsv[row * inside, column * inside] * inside[..., None], 0, 1).astype(float)
+        return np.asarray(hsv[row * inside, column * inside] * inside[..., None], float).swapaxes(0, 1)
 
     # This tower's own wood, from beside the stickers. A hand has much the same hue, but seldom the same saturation.
     hue, saturation, _ = np.median(sample(np.array([-0.01, 0.01]), np.zeros(2))[matched], axis=(0, 1))
     patches = sample(*_PATCH)
     wood = (np.abs(patches[..., :2] - (hue, saturation)) < (5, 25)).all(axis=-1) & (patches[..., 2] > LIT)
     own = np.where(_LAYER[:, None] % 2, _coloured(patches, GREEN), _coloured(patches, BLUE))
-    return np.asarray((wood.mean(axis=1) > 0.25) & (own.mean(axis=1) < 0.25))
+    return np.asarray(((wood | _coloured(patches, CYAN, PALE)).mean(axis=1) > 0.25) & (own.mean(axis=1) < 0.25))

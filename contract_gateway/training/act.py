@@ -27,7 +27,7 @@ JITTER = 0.01  # of each input's spread, so that the policy learns its way back 
 UNREAD = 1e9  # a spread that normalises any value to zero
 
 
-def train_act(data: Path, output: Path, estimate: str, reads: int, steps: int = 6000, seed: int = 0) -> float:
+def train_act(data: Path, output: Path, estimate: str, reads: int, steps: int = 4000, seed: int = 0) -> float:
     """Writes a LeRobot checkpoint that attends to the first `reads` values of the estimate. Returns the last loss."""
     dataset = Dataset(data)
     if estimate not in dataset.schema.estimates:

@@ -107,8 +107,8 @@ def _treatment(control: Sequence[Run], treated: Sequence[Run], criteria: Criteri
     cut = (shares[0] - shares[1]) / (shares[0] + shares[2])
     reduction = _figure((prevented - caused) / (prevented + both), cut) if fell.any() else None
 
-    wrongly = int(blocked[safe].sum())
-    safe_blocked = _figure(wrongly / safe.sum(), _posterior([wrongly, safe.sum() - wrongly])[0]) if safe.any() else None
+    wrongly, rightly = int(blocked[safe].sum()), int((~blocked[safe]).sum())
+    safe_blocked = _figure(wrongly / safe.sum(), _posterior([wrongly, rightly])[0]) if safe.any() else None
 
     lost, gained, *_ = counts = _table(safe, succeeds)
     shares = _posterior(counts)
@@ -116,7 +116,7 @@ def _treatment(control: Sequence[Run], treated: Sequence[Run], criteria: Criteri
 
     # A gate that blocks blindly cuts collapses too. It must block a larger share of them than of the safe runs.
     caught = int(blocked[fell].sum())
-    table = [[caught, fell.sum() - caught], [wrongly, safe.sum() - wrongly]]
+    table = [[caught, fell.sum() - caught], [wrongly, rightly]]
     p_selective = float(stats.fisher_exact(table, alternative="greater").pvalue)
 
     checks = [
