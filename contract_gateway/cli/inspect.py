@@ -43,6 +43,7 @@ def describe_gate(gate: "GateFile") -> str:
         for each in calibration.bluntings
         if each.episode < len(runs)
     }
+    guided = bool(model.diagnosis and model.diagnosis["guided"].item())
     promise = (
         f"about {calibration.false_block_rate:.1%} of good episodes see a block "
         f"({calibration.holds_per_hour:.3g} holds an hour), on runs like the calibration data"
@@ -56,6 +57,7 @@ def describe_gate(gate: "GateFile") -> str:
             "fitted on": names(origin.fitted_on),
             "calibrated on": names(origin.calibrated_on) or "the same, cross-fitted",
             "scorers": ", ".join(scorer.name for scorer in model.scorers),
+            "hand-guided": "the action is the state, so how the arm follows is checked only coarsely" * guided,
             "floor": f"{space.floor * 1e3:.0f} mm" if space else "none",
             "promise": "SHADOW GATE: learned scores are logged but do not veto" if model.shadow else promise,
         }
