@@ -24,6 +24,7 @@ from contract_gateway.recordings.selection import Selection, parse_data
 from contract_gateway.scorers import scorer_type
 from contract_gateway.terms import workspace
 from safety_gate.errors import Refusal
+from safety_gate.guidance.fitting import fit_guidance
 from safety_gate.layout import Floats, Layout, guess_degree, is_gripper
 from safety_gate.limits import Workspace
 from safety_gate.scorers import BUILT_IN
@@ -45,6 +46,7 @@ def fit_gate(
     scorers: Sequence[str] = (),
     teacher: str | None = None,
     built_in: bool = True,
+    guidance: bool = False,
     config: Config | None = None,
 ) -> GateFile:
     """`episodes` picks from each of `data`, and any path may end in its own `@0-3,7`. `config` maps a bag's topics.
@@ -81,6 +83,7 @@ def fit_gate(
         layout = Layout(
             schema.joints, schema.rate, _degree(schema.joints, states, units), tuple(schema.cameras), schema.estimates
         )
+        guide = fit_guidance(layout, training, _tasks(fitted)) if guidance else None
         task = progress.add_task("Calibrating")
         model = safety_gate.fit(
             layout,
@@ -93,7 +96,7 @@ def fit_gate(
             progress=lambda done, total: progress.update(task, completed=done, total=total),
         )
     statistics = Statistics(tuple(states.mean(axis=0).tolist()), tuple(states.std(axis=0).tolist()))
-    return write_gate(output, model, Provenance(schema, statistics, _sources(fitted), _sources(held_out)))
+    return write_gate(output, model, Provenance(schema, statistics, _sources(fitted), _sources(held_out)), guide)
 
 
 def _check_sources(selections: Sequence[Selection], units: Units | None) -> None:
@@ -137,6 +140,12 @@ def _read(selections: Sequence[Selection], progress: Progress) -> list[Episode]:
     for selection, index in progress.track(wanted, description="Reading") if wanted else ():
         episodes.append(selection.finite_episode(index))
     return episodes
+
+
+def _tasks(selections: Sequence[Selection]) -> list[str]:
+    """Of each episode. A bag names none."""
+    episodes = [(each.dataset, index) for each in selections for index in each.indices]
+    return [data.task(index) if isinstance(data, Dataset) else "" for data, index in episodes]
 
 
 def _sources(selections: Sequence[Selection]) -> tuple[Source, ...]:

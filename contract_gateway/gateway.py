@@ -9,6 +9,7 @@ import numpy as np
 from contract_gateway.contract import handshake, images
 from contract_gateway.contract.declaration import CONTRACT_VERSION, Declaration
 from contract_gateway.contract.messages import Contract, Proposal, Step, Tick
+from contract_gateway.steering import Steering
 from contract_gateway.terms import Terms
 from safety_gate.decision import Decision
 from safety_gate.errors import Refusal
@@ -28,6 +29,8 @@ class Gateway:
         self.decision: Decision | None = None  # the gate's latest
         self.refused = 0
         self._agreement = terms.agreement
+        guidance = terms.gate and terms.gate.guidance
+        self._steering = Steering(terms.narrowed(), guidance) if guidance else None
         self._ticks: deque[Tick] = deque(maxlen=1)  # full frames are large, so only the history that is declared
         self._times: deque[float] = deque(maxlen=round(MAX_LATENCY * terms.robot.schema.rate) + 1)
         self._tick, self._episode, self._proposals = -1, 0, 0
@@ -40,6 +43,8 @@ class Gateway:
         contract = Contract(CONTRACT_VERSION, self._tick, now, channels, joints, thumbnails, *status)
         self._ticks.append(Tick(contract, self.stamper.frames()))
         self._times.append(now)
+        if self._steering:
+            self._steering.observe(contract, self.decision)
         return contract
 
     def check(self, consumer: Declaration) -> None:
@@ -107,4 +112,5 @@ class Gateway:
         except (ValueError, msgspec.MsgspecError) as error:
             return Proposal(session, number, tick, self._times[-1 - back], (0, width), b"", str(error))
         data = np.array(rows, "<f8").tobytes()
-        return Proposal(session, number, tick, self._times[-1 - back], (len(rows), width), data)
+        proposal = Proposal(session, number, tick, self._times[-1 - back], (len(rows), width), data)
+        return self._steering.steer(proposal) if self._steering else proposal

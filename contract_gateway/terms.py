@@ -57,6 +57,11 @@ class Terms:
         return found
 
     def new_gate(self) -> Gate:
+        robot = self.robot
+        rest = robot.joint_map().from_radians(robot.rest)
+        return Gate(self.narrowed(), robot.mode, self.agreement, robot.max_age, rest)
+
+    def narrowed(self) -> GateModel:
         """The gate file's limits, narrowed by the arm's own range and by the config."""
         robot, units = self.robot, self.robot.joint_map()
         ends = units.from_radians(np.transpose(list(robot.ranges.values())))
@@ -77,7 +82,7 @@ class Terms:
         narrowed = replace(model, limits=limits, start=model.start.clip(low, high))
         if self.gate:
             narrowed.lock(model.calibration)
-        return Gate(narrowed, robot.mode, self.agreement, robot.max_age, rest)
+        return narrowed
 
 
 def workspace(ranges: dict[str, tuple[float, float]], units: JointMap, floor: float = 0.0) -> Workspace | None:

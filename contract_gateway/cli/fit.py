@@ -31,6 +31,7 @@ def fit(
         list[Path] | None, Option(metavar="DATA...", help="Calibrate on these successful runs: DATA, or DATA@0-3,7.")
     ] = None,
     shadow: Annotated[bool, Option("--shadow", help="Log the learned scores, but do not let them veto.")] = False,
+    guidance: Annotated[bool, Option("--guidance", help="Steer a drifting policy back to this data.")] = False,
     scorer: Annotated[list[str] | None, Option(metavar="NAME", help="Add an installed scorer.")] = None,
     built_in: Annotated[bool, Option(help="Without them, only each --scorer is fitted.")] = True,
     teacher: Annotated[
@@ -59,6 +60,7 @@ def fit(
         calibration=servos,
         calibrate_on=calibrate_on or (),
         shadow=shadow,
+        guidance=guidance,
         scorers=scorer or (),
         built_in=built_in,
         teacher=teacher,

@@ -58,6 +58,7 @@ def describe_gate(gate: "GateFile") -> str:
             "calibrated on": names(origin.calibrated_on) or "the same, cross-fitted",
             "scorers": ", ".join(scorer.name for scorer in model.scorers),
             "hand-guided": "the action is the state, so how the arm follows is checked only coarsely" * guided,
+            "guidance": "steers a drifting policy back to the data" if gate.guidance else "",
             "floor": f"{space.floor * 1e3:.0f} mm" if space else "none",
             "promise": "SHADOW GATE: learned scores are logged but do not veto" if model.shadow else promise,
         }
@@ -76,6 +77,7 @@ def _gate(path: Path) -> tuple[Any, str]:
         "format": FORMAT,
         "digest": gate.digest,
         "shadow": model.shadow,
+        "guidance": bool(gate.guidance),
         **asdict(gate.provenance),
         "calibration": model.calibration,
         "scorers": [scorer.name for scorer in model.scorers],
