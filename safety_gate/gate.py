@@ -56,7 +56,8 @@ class Gate:
     @property
     def latch(self) -> Cause | None:
         """Why the gate is latched. Store it, and pass it back in `Relatched` after a restart."""
-        return self._latch.cause
+        parking = self._errand is not None and self._errand.order == "park"
+        return self._latch.cause or (causes.STOPPED if parking else None)
 
     def step(self, now: float, events: Iterable[Event] = (), ask: Ask = ask_directly) -> Decision:
         """Call once a tick, and at the same rate when the ticks stop. `ask` runs one scorer."""

@@ -198,6 +198,7 @@ def test_park_needs_only_the_joints_keeps_the_grip_and_ends_latched():
     scene.channels["joints"], scene.channels["wrist"] = FRESH, DEAD
     assert "wrist" in scene.order("recover").refusal
     scene.order("park")
+    assert scene.gate.latch.kind == "stopped"  # a restart on the way does not hand the arm back to the policy
     last = scene.run(30, START)[-1]
     assert (last.cause.kind, last.latched) == ("parked", True)
     assert last.command == pytest.approx((*REST[:5], START[5]))
