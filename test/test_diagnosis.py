@@ -33,6 +33,7 @@ FAULTS = [
     ("hold", "hold", JOINTS),
     ("reversed-chunks", "reversed", JOINTS),
     ("stuck:elbow_flex", "stuck", ("elbow_flex",)),
+    ("delay:elbow_flex,shoulder_lift,wrist_flex", "delay", JOINTS[1:4]),
 ]
 
 

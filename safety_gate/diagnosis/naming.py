@@ -96,7 +96,9 @@ def _completed(account: Account, clear: Mask, allowed: Mask) -> Mask:
     """A joint that hardly moves shows little. It shares a fault that most others show, unless it speaks against it."""
     if account.kind == "swap":
         return clear | np.isin(np.arange(len(clear)), account.figures[clear])
-    shared = account.kind in ("scale", "units", "delay") and 2 * clear.sum() >= len(clear)
+    # One link carries every joint's command, so a delay that any shows is taken to be shared.
+    most = 2 * clear.sum() >= len(clear)
+    shared = clear.any() if account.kind == "delay" else most and account.kind in ("scale", "units")
     return clear | (allowed & shared)
 
 
