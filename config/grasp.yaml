@@ -1,6 +1,6 @@
 # The simulated SO-101 looks at one object, then grasps it or abstains. docs/outcome.md makes its gate:
 #   contract-gateway run config/grasp.yaml --gate grasp.gate --policy grasp.gate
-sim: {scene: grasp, seed: 1000}  # each seed is another object
+sim: {scene: grasp, seed: 1815}  # a rubber block; each seed is another object
 rate: 30
 units: degrees
 

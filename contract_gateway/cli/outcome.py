@@ -42,7 +42,7 @@ def train(
     output: Output,
     table: Annotated[Path | None, Argument(help="A Parquet table of attempts. Default: simulate them.")] = None,
     risk: Annotated[float, Option(help="The share of scenes whose outcome may lie outside its set.")] = 0.05,
-    scenes: Scenes = 2500,
+    scenes: Scenes = 3000,
     steps: Annotated[int, Option(min=10, max=1_000_000, help="Training steps.")] = 4000,
     seed: Seed = 0,
 ) -> None:

@@ -12,7 +12,7 @@ from contract_gateway.grasping.objects import SHAPES, Item, draw
 from contract_gateway.grasping.scene import GraspScene
 from safety_gate.errors import Refusal
 from safety_gate.layout import Floats
-from safety_gate.outcome.grasp import placed
+from safety_gate.outcome.grasp import placed, relative
 from safety_gate.outcome.model import OutcomeModel
 
 COORDINATES = ("x", "y", "yaw", "size", "height", "friction", "mass")
@@ -39,22 +39,24 @@ def compare(model: OutcomeModel, shape: str, seed: int = 0, probes: int = PROBES
         raise Refusal(f"There is no shape {shape!r}. The shapes are {', '.join(shapes)}.")
     random = np.random.default_rng(seed)
     item = replace(draw(random), shape=shape, width=0.032)  # one that fits the jaws, or nothing would matter
-    actions = corpus.SPREAD * random.uniform(-1, 1, (probes, 3))
     with closing(GraspScene()) as scene:
         scene.show(item)
-        anchor, _ = corpus.observe(scene)  # kept for every change, so that the grasps stay where they are
+        start, _ = corpus.observe(scene)
+        grasps = placed(start, corpus.SPREAD * random.uniform(-1, 1, (probes, 3)))
 
         def predicted(change: Floats) -> Floats:
             scene.show(moved(item, change))
-            belief = model.believe(
-                {at: sight.describe(v, scene.render(v), anchor) for at, v in enumerate(model.views[:2])}
-            )
+            anchor, _ = corpus.observe(scene)
+            if abs(anchor[2] - start[2]) > 2 * STEP:  # it wrapped, or the object is round and any direction will do
+                anchor[2] = start[2]
+            seen = [sight.describe(view, scene.render(view), anchor) for view in sight.VIEWS[:2]]
+            belief, actions = model.believe(dict(enumerate(seen))), np.array([relative(anchor, g) for g in grasps])
             margin = model.outputs(belief, actions)[..., 1].mean(axis=0) * model.arrays["outcome_scale"][0]
             return np.append(model.chances(belief, actions).mean(axis=0), margin)
 
         def measured(change: Floats) -> Floats:
             scene.show(moved(item, change))
-            return np.array([scene.attempt(grasp)[:2] for grasp in placed(anchor, actions)]).ravel()
+            return np.array([scene.attempt(grasp)[:2] for grasp in grasps]).ravel()
 
         ours, physics = null_space(jacobian(predicted)), jacobian(measured)
     theirs = null_space(physics)

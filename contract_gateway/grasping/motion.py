@@ -42,4 +42,4 @@ def plan(grasp: Floats) -> Floats:
 
 
 def _ease(steps: int) -> Floats:
-    return (1 - np.cos(np.linspace(0, math.pi, steps))) / 2
+    return np.asarray((1 - np.cos(np.linspace(0, math.pi, steps))) / 2)

@@ -66,5 +66,5 @@ def describe(view: str, picture: Pixels, anchor: Floats) -> Floats:
 
 def _silhouette(picture: Pixels) -> Pixels:
     red, green, blue = cv2.split(picture)
-    chroma = cv2.max(cv2.max(red, green), blue) - cv2.min(cv2.min(red, green), blue)  # type: ignore[operator]
+    chroma = cv2.max(cv2.max(red, green), blue) - cv2.min(cv2.min(red, green), blue)
     return cast(Pixels, cv2.threshold(chroma, CHROMA, 255, cv2.THRESH_BINARY)[1])

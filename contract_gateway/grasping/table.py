@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from contract_gateway.recordings.files import reading
 from safety_gate.errors import Refusal
@@ -32,7 +33,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def __getitem__(self, scenes: slice | np.typing.NDArray[np.int64]) -> "Table":
+    def __getitem__(self, scenes: slice | NDArray[np.int64]) -> "Table":
         return Table(self.views, self.observations[scenes], self.actions[scenes], self.outcomes[scenes])
 
     @property
@@ -41,7 +42,7 @@ class Table:
 
     @property
     def success(self) -> Mask:
-        return self.outcomes[..., 0] == 1
+        return self.outcomes[..., 0] > 0
 
 
 def write_table(path: Path, table: Table) -> None:
@@ -89,7 +90,7 @@ def _table(rows: pa.Table) -> Table:
         _require(view, (values == values[order[starts]][scene]).all(axis=1), "the same as in its scene's first row")
 
     absent = np.full(len(rows), np.nan)
-    found = [rows[name].cast(pa.float64()).to_numpy() if name in names else absent for name in OUTCOMES]
+    found = [_cast(rows, name, pa.float64(), "numbers").to_numpy() if name in names else absent for name in OUTCOMES]
     _require("success", np.isin(found[0], (0, 1)), "0 or 1")
     _require("margin", ~(np.abs(found[1]) > LARGEST), "finite or null")
     _require("slip", ~((found[2] < 0) | (found[2] > LARGEST)), "zero or more, or null")
@@ -102,15 +103,22 @@ def _table(rows: pa.Table) -> Table:
     return Table(tuple(view.removeprefix(VIEW) for view in views), observations, actions, outcomes)
 
 
-def _vectors(rows: pa.Table, name: str, kind: type) -> np.typing.NDArray[np.floating]:
-    column = rows[name].cast(pa.large_list(pa.from_numpy_dtype(kind)), safe=False)
+def _vectors(rows: pa.Table, name: str, kind: type) -> NDArray[np.floating]:
+    column = _cast(rows, name, pa.large_list(pa.from_numpy_dtype(kind)), "lists of numbers")
     lengths = pc.list_value_length(column).to_numpy()
     _require(
         name, (lengths == lengths[0]) & (lengths > 0) & (lengths <= MAX_WIDTH), f"1 to {MAX_WIDTH} values, as row 0"
     )
-    values: np.typing.NDArray[np.floating] = pc.list_flatten(column).to_numpy().reshape(len(rows), -1)
+    values: NDArray[np.floating] = pc.list_flatten(column).to_numpy().reshape(len(rows), -1)
     _require(name, (np.abs(values) <= LARGEST).all(axis=1), "finite numbers")
     return values
+
+
+def _cast(rows: pa.Table, name: str, kind: pa.DataType, wanted: str) -> pa.ChunkedArray:
+    try:
+        return rows[name].cast(kind, safe=False)
+    except pa.ArrowException:
+        raise Refusal(f"{name} must be {wanted}, not {rows[name].type}.") from None
 
 
 def _require(name: str, good: Mask, wanted: str) -> None:

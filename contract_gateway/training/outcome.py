@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch._dynamo  # an optimiser would load it later, and its Triton crashes if Mesa has rendered first
 
 from contract_gateway.grasping.looking import with_view_choice
 from contract_gateway.grasping.table import Table
@@ -17,18 +18,16 @@ from safety_gate.outcome.packet import WIDTH
 HIDDEN, EMBEDDING = 96, 64
 BATCH, TRAINING_SAMPLES = 64, 4
 SAMPLES, CANDIDATES = 32, 96  # at run time
+JITTER = 0.035  # of an observation's scale, added in training so that no scene is learned by heart
 LOOK_AHEAD = 1500  # scenes at most that teach the choice of view
 
 
 @dataclass(frozen=True)
 class Recipe:
     budgets: tuple[float, float, float] = (10.0, 1.0, 0.5)  # nats of rate worth one of success, margin and slip
-    steps: int = 6000
+    steps: int = 4000
     width: int = WIDTH
     bottleneck: bool = True  # without it the belief is a point, and free
-    lr: float = 4e-3
-    decay: float = 0.1
-    jitter: float = 0.1
 
 
 def train(table: Table, recipe: Recipe, seed: int = 0) -> OutcomeModel:
@@ -63,7 +62,7 @@ def _scales(table: Table) -> dict[str, Floats]:
     """What brings inputs and outcomes to about one. An observation's values share a scale, as pixels must."""
     actions, (_, margin, slip) = table.actions[table.tried], table.outcomes[table.tried].T
     sizes = [each if len(each) else np.zeros(1) for each in (margin[~np.isnan(margin)], np.log(slip[slip > 0]))]
-    spreads = {
+    spreads: dict[str, Floats] = {
         "observation_scale": 2 * table.observations.std(axis=0).max(axis=1),
         "action_scale": actions.std(axis=0),
         "outcome_scale": np.array([each.std() for each in sizes]),
@@ -93,18 +92,16 @@ def _descend(table: Table, recipe: Recipe, scales: dict[str, torch.Tensor]) -> d
     layers = _layers(table, recipe.width)
     weights, budgets = layers | scales, torch.tensor(recipe.budgets)
     data = [torch.tensor(each, dtype=torch.float32) for each in (table.observations, table.actions, table.outcomes)]
-    optimiser = torch.optim.AdamW(layers.values(), weight_decay=recipe.decay, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.lr, total_steps=recipe.steps)
+    optimiser = torch.optim.AdamW(layers.values(), weight_decay=0.1, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=recipe.steps)
     with bars() as progress:
         for step in progress.track(range(recipe.steps), description="Training"):
             rows = torch.randint(len(table), (BATCH,))
             seen, actions, outcomes = (each[rows] for each in data)
-            features = [network.features(weights, 0, seen[:, 0] + recipe.jitter * torch.randn_like(seen[:, 0]))]
-            if step % 2 and len(table.views) > 1:
-                view = 1 + step // 2 % (len(table.views) - 1)
-                features.append(
-                    network.features(weights, view, seen[:, view] + recipe.jitter * torch.randn_like(seen[:, 0]))
-                )
+            # Every other step adds a second view, each in turn.
+            views = [0, 1 + step // 2 % (len(table.views) - 1)] if step % 2 and len(table.views) > 1 else [0]
+            blur = JITTER * weights["observation_scale"]
+            features = [network.features(weights, v, torch.normal(seen[:, v], float(blur[v]))) for v in views]
             mean, log_spread = network.encode(weights, features)
             samples, rate = mean[:, None], 0.0
             if recipe.bottleneck:

@@ -52,12 +52,13 @@ class OutcomeModel:
 
     def chances(self, belief: Belief, actions: Floats, noise: Singles | None = None) -> Floats:
         """(K, N) chances of success."""
-        return (1 + np.tanh(self.outputs(belief, actions, noise)[..., 0].astype(np.float64) / 2)) / 2
+        logits = self.outputs(belief, actions, noise)[..., 0].astype(np.float64)
+        return np.asarray((1 + np.tanh(logits / 2)) / 2)
 
     def confidence(self, belief: Belief, actions: Floats) -> Floats:
         """(N,) from 0 to 1. Actions are ranked and certified by this one figure, so the best is certified if any is."""
         chances = self.chances(belief, actions)
-        return cast(Floats, chances.mean(axis=0) - CAUTION * chances.var(axis=0))
+        return np.asarray(chances.mean(axis=0) - CAUTION * chances.var(axis=0))
 
     def choose(self, belief: Belief) -> tuple[Floats, float]:
         """The best candidate, and its confidence."""
