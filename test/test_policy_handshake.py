@@ -1,7 +1,8 @@
-"""Policies that do not know their training data, a user's own, and one whose server goes away."""
+"""Policies that do not know their training data, a user's own, and consumers that lose their server or gateway."""
 
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -10,7 +11,9 @@ import pytest
 from checkpoints import save_checkpoint, write_demonstrations
 
 from contract_gateway.config import Arm, Camera, Config, Joint, Link, PolicySection
+from contract_gateway.contract.declaration import Declaration
 from contract_gateway.fitting import fit_gate
+from contract_gateway.lerobot_plugin.driver import Driver
 from contract_gateway.lerobot_plugin.embedded import Embedded
 from contract_gateway.policies.checkpoint import read_checkpoint
 from contract_gateway.policies.consumer import consume
@@ -91,6 +94,16 @@ class Follower:
         self.pose = action
 
 
+class Ticking:
+    """When a LeRobot camera took its latest frame."""
+
+    stopped = None
+
+    @property
+    def latest_timestamp(self):
+        return self.stopped or time.perf_counter()
+
+
 def test_ones_own_class_drives_and_its_long_absence_latches(terms, demonstrations, domain, tmp_path, monkeypatch):
     def wait_for(condition):
         assert any(condition() or stop.wait(0.02) for _ in range(3000))
@@ -108,6 +121,29 @@ def test_ones_own_class_drives_and_its_long_absence_latches(terms, demonstration
         finally:
             stop.set()
         running.result()
+
+
+def stepped_until(driver, condition):
+    for _ in range(1000):
+        driver.observe()
+        if condition(frame := driver.act(driver.state)):
+            return frame
+    pytest.fail("it never happened")
+
+
+def test_lerobots_loop_outlives_a_stopped_camera_and_a_restart_of_the_gateway(terms, domain):
+    arm, camera = Follower(), Ticking()
+    driver = Driver(Link(), Declaration("replay", "policy", terms.robot.schema))
+    with closing(Embedded(terms, Link(), arm, {"top": camera})):
+        driver.start()
+        camera.stopped = time.perf_counter()
+        frame = stepped_until(driver, lambda frame: frame.fault and frame.fault.kind == "stale")
+        assert (frame.outcome, frame.fault.channel) == ("hold", "top") and frame.channels["top"].age > 0.99
+    lost = stepped_until(driver, lambda frame: frame.tick is None)
+    assert (lost.fault.kind, lost.action, set(driver.pictures)) == ("link_down", frame.action, {"top", "wrist"})
+    with closing(Embedded(terms, Link(), arm, {})):
+        stepped_until(driver, lambda frame: frame.outcome != "hold")
+        driver.pause()
 
 
 @pytest.mark.parametrize("source", ["{}/absent.py:Turn", "{}/empty.py:Turn", "no_such_module:Turn", "{}", "me/act"])
