@@ -58,6 +58,7 @@ setup(
             "distributed>=2024.1",
             "hypothesis",
             "msgpack",
+            "num2words>=0.5.14,<0.6",
             "threadpoolctl",
             "playwright",
             "pytest",
