@@ -24,7 +24,8 @@ from contract_gateway.robot import Robot
 from safety_gate.errors import Refusal
 from safety_gate.events import JOINTS
 
-DISCOVER, LISTEN = 1.0, 2.0  # seconds
+DISCOVER = 3.5  # seconds: DDS announces a node every 3, so one that was missed at first is known by then
+LISTEN = 1.5  # seconds
 
 
 class Survey:
@@ -36,12 +37,12 @@ class Survey:
         listener = Listener(config, stamper)
         sensors = Sensors(running.node, config, listener, lambda take: take())
         running.subscribe(DECISION_TOPIC, Step, steps.append, 1)
-        for seconds in (DISCOVER, max(LISTEN, *robot.max_age.values())):
+        give_up = time.monotonic() + DISCOVER
+        while time.monotonic() < give_up and not (steps and listener.heard.keys() >= sensors.kinds.keys()):
+            _listen(running, 0.1)
             sensors.match()
-            listener.heard.clear()
-            until = time.monotonic() + seconds
-            while time.monotonic() < until:
-                running.spin(0.02)
+        listener.heard.clear()
+        _listen(running, max(LISTEN, *robot.max_age.values()))
         self._now, self._heard, self._kinds = time.monotonic(), listener.heard, sensors.kinds
         self._channels = stamper.stamp(self._now)[0]
         self.decision = steps[0].decision if steps else None
@@ -108,6 +109,12 @@ class Survey:
     def _subscribers(self, topic: str) -> list[Endpoint]:
         everyone = map(_endpoint, self._node.get_subscriptions_info_by_topic(topic))
         return [each for each in everyone if each.node not in (f"{PREFIX}/doctor", f"{PREFIX}/recorder")]
+
+
+def _listen(running: Shell, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        running.spin(until - time.monotonic())
 
 
 def _endpoint(info: Any) -> Endpoint:

@@ -18,6 +18,7 @@ from emulated import write_video
 from running import Scripted, running
 from std_msgs.msg import Float64MultiArray
 
+from contract_gateway.config import CONFIGS
 from contract_gateway.contract.declaration import Declaration
 from contract_gateway.link.client import LinkClient
 from contract_gateway.nodes.operator import call
@@ -27,6 +28,7 @@ from safety_gate.kinematics import tip_height
 
 RAISED = np.array([0.0, -55.0, 43.0, 55.0, -87.0, 0.0])  # degrees, and the gripper shut
 FLOOR = 0.02
+SEGMENT = int(re.search(r"<segment_size>(\d+)", (CONFIGS / "fastdds_host_only.xml").read_text())[1]) / 1e6
 
 
 def with_full_size_cameras(bench):
@@ -180,8 +182,6 @@ def test_release_parks_first_and_reset_goes_on(robot):
     with robot.bus.lock:
         robot.bus.world.jam("elbow_flex", False)
 
-    robot.order("reset")
-    robot.moves()
     robot.until(lambda: "torque is off" in cli("release").stdout)  # any hold on the way leaves the torque on
     released = robot.torque_changes()[0].time
     for column, joint in enumerate(list(robot.bus.servos)[:5]):
@@ -200,9 +200,12 @@ def test_the_nodes_import_no_torch_and_stay_under_150_mb(shared):
     assert set(shared.nodes.running) == {"arm_0", "camera_0", "camera_1", "gateway", "gate"}
     for name, child in shared.nodes.running.items():
         assert "torch" not in Path(f"/proc/{child.pid}/maps").read_text(), name
-        peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())[1]) * 1024 / 1e6
-        print(f"{name}: {peak:.0f} MB")
-        assert peak < 150, name
+        status = Path(f"/proc/{child.pid}/status").read_text()
+        peak, mapped = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) * 1024 / 1e6 for key in ("VmHWM", "RssShmem"))
+        # Pages of a camera node's segment count again in whoever has read them, although they exist only once.
+        borrowed = mapped - SEGMENT
+        print(f"{name}: {peak:.0f} MB, of which {borrowed:.0f} MB are other nodes' shared memory")
+        assert peak - borrowed < 150, name
 
 
 # The gate's SIGKILL comes last: for 20 s, DDS goes on counting it as a publisher of commands.

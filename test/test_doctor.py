@@ -80,7 +80,7 @@ def test_each_mistake_in_another_stack_is_named_with_its_fix(domain, tmp_path):
         ("picture", "top"): "32x24",
         ("topic", "/wirst"): "/top",
     }.items():
-        assert words in bad[key]["detail"] + bad[key]["fix"]
+        assert key in bad and words in bad[key]["detail"] + bad[key]["fix"], done.stdout
 
 
 def test_with_nothing_running_it_opens_the_devices_and_writes_nothing(domain, tmp_path):

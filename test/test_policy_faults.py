@@ -127,6 +127,7 @@ def test_the_policy_is_killed(robot, starter):
     back_to_the_start(robot)
     wanted = [each for each in processes(robot.bench.config, str(starter / "demonstrations")) if each.name == "policy"]
     with Supervisor(wanted) as server:
+        robot.until(lambda: robot.decision.outcome != "hold" or server.poll() or not server.running, 90)
         robot.moves(2)
         server.running["policy"].kill()
         robot.holds("no_session")
