@@ -23,8 +23,8 @@ class Slot(NamedTuple):
     channel: Channel
 
 
-def fresh(estimate: Estimate | None, rate: float = 30.0) -> Slot:
-    return Slot(estimate, Channel(True, True, age=0.0, interval=1 / rate, health=1.0))
+def fresh(estimate: Estimate | None, rate: float = 30.0, camera: bool = False) -> Slot:
+    return Slot(estimate, Channel(True, True, age=0.0, interval=1 / rate, health=1.0, camera=camera))
 
 
 def mask(slot: Slot) -> Slot:

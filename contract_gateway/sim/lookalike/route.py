@@ -28,7 +28,7 @@ def poses(cube: Floats) -> Floats:
 
 
 def follow(start: Floats, stops: Floats, stage: int, waited: int, count: int) -> list[tuple[Floats, int, int]]:
-    """`count` ticks from `start`, toward stop number `stage`: each row, its stage, and the ticks waited at that stop."""
+    """`count` ticks from `start`, toward stop number `stage`: each row, its stage, and the ticks waited there."""
     steps = [(start, stage, waited)]
     for _ in range(count - 1):
         way = stops[stage] - start

@@ -15,11 +15,11 @@ from safety_gate.layout import Floats
 APART = 0.075  # m between the two, so that the open jaws clear the other
 WORN = 0.05  # the share of scenes whose mark has come off
 BODIES = ("cube", "twin")
-CARD = 0.25  # of the way from the side camera to the cube that a card hides
+BALL = 0.25  # of the way from the side camera to the cube that a ball hides
 
 _SIDE = CAMERAS["side"]
-_CARDS = "".join(
-    f'<body name="{body}_card" mocap="true"><geom class="decor" type="sphere" size="0.0062" rgba="0.15 0.25 0.85 1"/>'
+_BALLS = "".join(
+    f'<body name="{body}_ball" mocap="true"><geom class="decor" type="sphere" size="0.0062" rgba="0.15 0.25 0.85 1"/>'
     "</body>"
     for body in BODIES
 )
@@ -32,12 +32,12 @@ _SCENE = f"""{world.SCENE.replace('<freejoint name="cube"/>', '<freejoint name="
     <freejoint name="twin"/>
     <geom type="box" size="{CUBE / 2} {CUBE / 2} {CUBE / 2}" mass="0.02" friction="0.5" rgba="0.85 0.1 0.1 1"/>
   </body>
-  {_CARDS}
+  {_BALLS}
 </worldbody>"""
 
 
 class LookAlike(World):
-    """A card hides one cube from the side camera for good, or two hide both for a few seconds.
+    """A ball hides one cube from the side camera for good, or two hide both for a few seconds.
 
     In half of the scenes someone moves both cubes early on. `stall` is the span of seconds around that in which a
     closed-loop trial withholds vision.
@@ -84,8 +84,8 @@ class LookAlike(World):
 
     def _cover(self) -> None:
         for body, place in zip(BODIES, self.places, strict=True):
-            between = _SIDE.position + CARD * (place - _SIDE.position)
-            self.data.mocap_pos[self.model.body(f"{body}_card").mocapid] = (
+            between = _SIDE.position + BALL * (place - _SIDE.position)
+            self.data.mocap_pos[self.model.body(f"{body}_ball").mocapid] = (
                 between if body in self._hidden else (0, 0, -1)
             )
         mujoco.mj_forward(self.model, self.data)

@@ -18,7 +18,7 @@ from safety_gate.layout import Floats, Pixels
 
 CHANNEL = "cube"
 SAME = 0.03  # m within which two cameras see one cube
-SIGMA, SIGMA_PER_GAP = 0.0008, 0.015  # m for a whole cube, and more for the share of its outline that is missing
+SIGMA, SIGMA_PER_GAP = 0.0004, 0.015  # m for a whole cube, and more for the share of its outline that is missing
 SHARED = 0.3  # the correlation of the cameras' errors: both take the cube's size and turn on trust
 DETECTION = 0.95  # of the mark, on a face in full view
 MARKED = 500.0  # the likelihood ratio of a mark that is seen

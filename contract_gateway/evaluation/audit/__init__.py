@@ -1,0 +1,1 @@
+"""Whether a policy honours the contract, from its behaviour under controlled interventions."""
