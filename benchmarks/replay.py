@@ -56,19 +56,21 @@ def measure(data: Path | None) -> dict[str, Any]:
         }
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    def once() -> float:
+def _seconds(*works: Callable[[], object]) -> list[float]:
+    """They take turns, so that a change in the machine's load meets them all."""
+
+    def once(work: Callable[[], object]) -> float:
         start = time.process_time()
         work()
         return time.process_time() - start
 
-    return min(once() for _ in range(3))
+    return list(map(min, zip(*([once(work) for work in works] for _ in range(3)), strict=True)))
 
 
 def _speed(path: Path, gate: Path) -> float:
     job = Job(str(path), str(gate))
     steps = sum(episode.steps for episode in replay_job(job).episodes)
-    return round(steps / read_gate(gate).model.layout.rate / _seconds(lambda: replay_job(job)), 1)
+    return round(steps / read_gate(gate).model.layout.rate / _seconds(lambda: replay_job(job))[0], 1)
 
 
 def _video(path: Path, output: Path) -> dict[str, float]:
@@ -82,10 +84,11 @@ def _video(path: Path, output: Path) -> dict[str, float]:
             with av.open(str(file)) as container:
                 deque(container.decode(video=0), maxlen=0)
 
-    steps, seconds = sum(map(dataset.length, dataset.indices)), _seconds(lambda: replay_job(job))
+    steps = sum(map(dataset.length, dataset.indices))
+    bare, seconds = _seconds(decode, lambda: replay_job(job))
     return {
         "video_times_real_time": round(steps / dataset.schema.rate / seconds, 1),
-        "video_share_of_bare_decoding": round(_seconds(decode) / seconds, 3),
+        "video_share_of_bare_decoding": round(bare / seconds, 3),
     }
 
 

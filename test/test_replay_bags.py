@@ -89,6 +89,11 @@ def test_a_recording_that_was_paused_between_episodes_is_clean(gate, tmp_path):
     assert holds(plain_bag(tmp_path / "bag", TWO, drop=lambda topic, index, step: step < 0), gate) == [[], []]
 
 
+def test_a_lost_command_is_filled_in_and_makes_no_jump(tmp_path):
+    bag = plain_bag(tmp_path / "bag", TWO, drop=lambda topic, index, step: topic == COMMANDS and step in (1, 40, 41))
+    assert np.allclose(Selection.of(bag, config=bags.CONFIG).episode(1).actions, TWO[1].actions, atol=0.03)
+
+
 def test_two_arms_topics_are_not_guessed_between(clean, gate, tmp_path):
     bag = rewritten(clean, tmp_path / "bag", lambda topic, *rest: [(f"/{side}{topic}", *rest) for side in "ab"])
     with pytest.raises(Refusal, match=r"joint states on /a/.* and /b/.*Pass --config"):

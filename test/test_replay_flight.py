@@ -11,6 +11,7 @@ from bags import flying
 from live import cli
 
 from contract_gateway.contract.messages import CONTRACT_TOPIC, DECISION_TOPIC, PROPOSAL_TOPIC
+from contract_gateway.evaluation.player import Player
 from contract_gateway.evaluation.replay_job import Job, replay_job, report_run
 from contract_gateway.recordings import cdr, flight
 from contract_gateway.recordings.bag import Bag
@@ -93,6 +94,16 @@ def test_another_gate_shows_where_it_would_have_held(eventful, gate, tmp_path):
 def test_a_gate_that_would_hold_no_more_differs_nowhere(eventful, tmp_path):
     result = replayed(eventful, bags.gate_file(tmp_path / "wide.gate", reach=1.2, shadow=True))
     assert not result.recorded.same_gate and not any(episode.differences for episode in result.episodes)
+
+
+def test_a_release_that_decides_otherwise_is_not_blamed_for_where_the_recorded_arm_went(eventful, gate, monkeypatch):
+    expected = causes(replayed(eventful, gate))
+    monkeypatch.setattr("safety_gate.motion.RAMP", 0.5)
+    result = replayed(eventful, gate)
+    assert result.recorded.identical_steps < result.recorded.steps and causes(result) == expected
+    player = Player(eventful.terms.new_gate, exact=True)
+    moments = list(open_recording(eventful.writer.bag.folder).moments())[:80]
+    assert np.allclose([player.step(moment) for moment in moments][-1].command, moments[-1].followed, atol=1)
 
 
 def test_a_restart_of_the_gate_is_replayed_exactly(gate, tmp_path):

@@ -150,7 +150,7 @@ class Injection:
         if self.name == "latency":
             return rows.take(steps - layout.steps(LATENCY), axis=0, mode="clip")
         if self.name == "frozen":
-            return rows.take(np.minimum(steps, span.start - 1), axis=0, mode="clip")
+            return np.asarray(rows.take(np.minimum(steps, span.start - 1), axis=0, mode="clip"))
         if self.name == "bias":
             return np.asarray(np.minimum(rows, 255 - GLARE) + GLARE if unit is None else rows + BIAS * unit)
         if self.name == "corruption":

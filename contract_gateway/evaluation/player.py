@@ -35,19 +35,19 @@ class Player:
         self._new_gate, self._adapt = new_gate, adapt
         self._gate: Gate | None = None
         self._episode = 0
-        self._behind = self._resumed = False
+        self._behind = self._resumed = self._astray = False
 
     def step(self, moment: Moment) -> Decision:
         recorded = moment.recorded
         self.steps += 1
         # Another gate has another start pose, so it cannot follow an errand.
-        if recorded and (moment.incomplete or (recorded.errand and not self.exact)):
+        if recorded and (moment.incomplete or (recorded.errand and (self._astray or not self.exact))):
             self._gate = None
             self.unreplayed += 1
             return recorded
         events: list[Event] = [*moment.proposals, *moment.notices]
         if self._gate is None or self._starts_over(self._gate, moment):
-            self._gate = self._new_gate()
+            self._gate, self._astray = self._new_gate(), False
             self._behind = self._resumed = recorded is not None and not moment.restart
             if self._behind and recorded and recorded.latched and recorded.cause:
                 events.append(Relatched(recorded.cause))
@@ -56,7 +56,7 @@ class Player:
             events.insert(0, sensed := moment.contract.as_event())
             if self._adapt:
                 self._adapt(sensed)
-        if moment.followed is not None and (self._behind or not self.exact):
+        if moment.followed is not None and (self._behind or self._astray or not self.exact):
             events.append(Followed(moment.followed))
         ask = partial(_ask, moment.failures) if moment.failures and (self.exact or not recorded) else ask_directly
         decision = self._gate.step(moment.now, events, ask)
@@ -71,6 +71,8 @@ class Player:
         return moment.recorded is None or (gate.latch is not None and not moment.recorded.latched)
 
     def _beside(self, recorded: Decision, decision: Decision) -> Decision:
+        # Another release can decide otherwise behind the same gate file, and the recorded arm did not follow that.
+        self._astray = decision.command != recorded.command
         if self._resumed:
             decision = structs.replace(decision, dropped=recorded.dropped)  # a count since the gate's start
         if self._behind:

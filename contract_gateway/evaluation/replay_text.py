@@ -45,6 +45,8 @@ def _fidelity(recorded: Fidelity) -> str:
     rest = f"; {recorded.unreplayed_steps} could not be replayed, and are shown as recorded"
     rest *= recorded.unreplayed_steps > 0
     if recorded.same_gate:
+        if recorded.identical_steps + recorded.unreplayed_steps < recorded.steps:
+            rest += ". Another release or processor, or lost steps, can change the others"
         return f"{recorded.identical_steps} of {recorded.steps} decisions are identical to the recorded ones{rest}"
     return f"open loop: this is not the gate that ran, so the arm moves as recorded whatever it decides{rest}"
 

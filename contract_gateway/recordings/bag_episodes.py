@@ -33,7 +33,11 @@ Driven = tuple[Moment, Contract, Floats]  # with its contract and its command
 def open_recording(path: Path, config: Config | None = None, wanted: Schema | None = None) -> Recording:
     """Our own recordings carry their config. `config`, or else `wanted`, maps the topics of any other bag."""
     bag = Bag(path)
-    return Flight(bag) if is_flight(bag) else Plain(bag, config, wanted)
+    if not is_flight(bag):
+        return Plain(bag, config, wanted)
+    if config:
+        bag.note("A flight recording carries its own config, so --config is not used for it.")
+    return Flight(bag)
 
 
 def driven(moments: Iterable[Moment], cameras: Collection[str]) -> Iterator[Driven]:

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class Header(Version, frozen=True):
     task: str
     frames: dict[str, str]  # by camera, the topic of its full frames
     config: dict[str, Any]  # for people: replay reads `robot`
+    release: str = ""
 
 
 class _Timed(msgspec.Struct):
@@ -70,7 +72,8 @@ class FlightWriter:
         self._frames = {name: f"{PREFIX}{c.topic.removesuffix('/compressed')}/compressed" for name, c in cameras}
         gate = GateIdentity(terms.gate.path.name, terms.gate.digest, terms.gate.model.shadow) if terms.gate else None
         settings = msgspec.to_builtins(config, enc_hook=str)
-        header = Header(FORMAT, terms.robot, gate, terms.agreement, config.policy.task or "", self._frames, settings)
+        task, release = config.policy.task or "", version("contract_gateway")
+        header = Header(FORMAT, terms.robot, gate, terms.agreement, task, self._frames, settings, release)
         raw = cdr.encode(TEXT, {"data": msgspec.json.encode(header).decode()})
         self.bag: BagWriter = BagWriter(
             folder,

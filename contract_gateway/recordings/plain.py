@@ -20,7 +20,9 @@ from contract_gateway.robot import Robot, sources
 from safety_gate.errors import Refusal
 from safety_gate.events import JOINTS, Proposed, Session
 from safety_gate.layout import Floats
+from safety_gate.schedule import GRACE
 
+SESSION = "replay"
 PAUSE = 2.0  # seconds without a command that end an episode
 PULL = 0.1  # the share of its error by which each command moves the ticks into step with it
 
@@ -56,16 +58,29 @@ class Plain:
         """
         episode, begun = -1, False
         waiting: list[Moment] = []
+        last: Floats | None = None
         for first, moment in self._ticks(cameras, frames):
             if first:
                 waiting, begun = [], False
             waiting.append(moment)
             if moment.proposals and not first:
                 episode, begun = episode + (not begun), True
+                self._bridge(last, waiting)
                 for each in waiting:
                     each.episode = episode
                 yield from waiting
                 waiting = []
+            last = moment.followed if moment.proposals else last
+
+    def _bridge(self, last: Floats | None, ticks: list[Moment]) -> None:
+        """Fill a short gap between two commands, or the second would look like a jump that the arm never made."""
+        gap, end = [each for each in ticks if not each.proposals], ticks[-1]
+        if last is None or end.followed is None or not 0 < len(gap) <= self._layout.steps(GRACE):
+            return
+        self.bag.note(f"Gaps of up to {GRACE:g} s between commands are filled in a straight line.")
+        rows = np.linspace(last, end.followed, len(gap) + 2)[1:-1]
+        for number, (moment, row) in enumerate(zip(gap, rows, strict=True), end.proposals[0].number - len(gap)):
+            moment.proposals, moment.followed = (Proposed(SESSION, number, moment.now, row[None]),), row
 
     def recorded_cameras(self) -> list[str]:
         return [name for name, camera in self._config.cameras.items() if camera.topic in self.bag.topics()]
@@ -86,7 +101,7 @@ class Plain:
         sizes = {name: robot.sizes[name] for name in cameras}
         stamper = Stamper(self._layout, sizes, robot.max_age, robot.rates, robot.joint_map())
         intake, commands = Intake(config, stamper), _Commands(config, robot, self.bag)
-        session = Session("replay", "policy", {name: robot.max_age[name] for name in (JOINTS, *cameras)})
+        session = Session(SESSION, "policy", {name: robot.max_age[name] for name in (JOINTS, *cameras)})
         sensors = {arm.states for arm in config.arms} | {camera.topic for camera in config.cameras.values()}
         sensors |= {estimator.topic for estimator in config.estimates.values()}
         number, fresh, due, commanded, began = 0, 0, math.inf, -math.inf, 0.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -9,19 +10,21 @@ import av
 import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from cv2.typing import MatLike
 
 from contract_gateway.contract.images import thumbnail
 from contract_gateway.recordings.files import absence, reading
 from safety_gate.errors import Refusal
-from safety_gate.layout import THUMBNAIL, Floats, Pixels
+from safety_gate.layout import THUMBNAIL, Pixels
 
 ROWS, COLUMNS, _ = THUMBNAIL
+BATCH = 256  # frames in a row: a decoder and a gate that take turns at every frame empty each other's caches
 WAY_ON = "Fetch it again, or leave it out with --episodes, --cameras a,b or --cameras none."
 
 BT601_TAGS = (2, 5, 6)  # FFmpeg's unspecified, BT.470BG and SMPTE 170M
 BT601 = np.array([[1.164383, 0, 1.596027], [1.164383, -0.391762, -0.812968], [1.164383, 2.017232, 0]])
-# Halving a plane rounds ties up, which adds 1/8 on average; OpenCV's conversion to bytes rounds to nearest.
-YUV_TO_RGB = np.column_stack([BT601, -BT601 @ (np.array([16, 128, 128]) + 1 / 8)])
+# Each halving in bytes rounds ties up, which adds 1/8 on average; OpenCV's conversion to bytes rounds to nearest.
+YUV_TO_RGB = np.column_stack([BT601, -BT601 @ (np.array([16, 128, 128]) + np.array([2, 1, 1]) / 8)])
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class Clip:
     def views(self) -> Iterator[tuple[Pixels, bool]]:
         """Each frame's thumbnail, and whether the full frame differs from the one before."""
         converter = VideoReformatter()
-        return mark_changes(_view(frame, converter) for frame in self._decode())
+        views = mark_changes(_view(frame, converter) for frame in self._decode())
+        while batch := list(islice(views, BATCH)):
+            yield from batch
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         slack = 0.5 / self.rate
@@ -119,14 +124,17 @@ def _view(frame: av.VideoFrame, converter: VideoReformatter) -> tuple[Pixels, li
         np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
         for plane in frame.planes
     ]
-    means = cv2.merge([_block_means(plane) for plane in planes])
+    means = cv2.merge([_block_means(plane) for plane in (_halved(planes[0]), *planes[1:])])
     return cast(Pixels, cv2.convertScaleAbs(np.maximum(cv2.transform(means, YUV_TO_RGB), 0))), planes
 
 
-def _block_means(plane: Pixels) -> Floats:
-    # OpenCV's area filter is vectorised for a factor of two only, so a summed-area table does the rest.
-    half = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    tall, wide = half.shape[0] // ROWS, half.shape[1] // COLUMNS
-    corners = cv2.integral(half)[::tall, ::wide]
-    strips = corners[1:] - corners[:-1]
-    return cast(Floats, (strips[:, 1:] - strips[:, :-1]) / (tall * wide))
+def _halved(plane: MatLike) -> MatLike:
+    return cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+def _block_means(plane: MatLike) -> MatLike:
+    # OpenCV's area filter is vectorised for a factor of two only. Past the first halving, floats spare the rounding.
+    means: MatLike = _halved(plane).astype(np.float32)
+    while not (means.shape[0] % (2 * ROWS) or means.shape[1] % (2 * COLUMNS)):
+        means = _halved(means)
+    return means if means.shape == (ROWS, COLUMNS) else cv2.resize(means, (COLUMNS, ROWS), interpolation=cv2.INTER_AREA)
