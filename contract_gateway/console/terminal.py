@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from contract_gateway.console.status import Status
+from contract_gateway.recordings.names import printable
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
 
@@ -26,4 +27,4 @@ def render(status: Status, address: str | None) -> Group:
 
 def _text(words: str) -> Text:
     """Neither markup nor a terminal's control codes."""
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words))
+    return Text(printable(words))
