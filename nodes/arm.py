@@ -73,13 +73,19 @@ class ArmNode:
     def _on_command(self, message: Float64MultiArray) -> None:
         try:
             # The gate latches on a second publisher, but only we can keep that one's commands from the servos.
-            if self._shell.node.count_publishers(self._topic) > 1:
+            if self._contested():
                 raise Refusal(f"{self._topic} has more than one publisher. Stop all but the gate.")
             if len(message.data) != len(self._columns):
                 raise Refusal(f"it has {len(message.data)} values. Send radians for {len(self._columns)} joints.")
             self.arm.command(np.take(message.data, self._columns), time.monotonic())
         except Refusal as refusal:
             self._shell.log.error(f"ignoring a command: {refusal}", throttle_duration_sec=5)
+
+    def _contested(self) -> bool:
+        """Nodes are counted by name, since a gate that was killed stays in the graph for 20 s after its restart."""
+        node = self._shell.node
+        publishers = node.get_publishers_info_by_topic(self._topic) if node.count_publishers(self._topic) > 1 else ()
+        return len({(each.node_namespace, each.node_name) for each in publishers}) > 1
 
     def _on_decision(self, step: Step) -> None:
         decision = step.decision
