@@ -12,6 +12,7 @@ from safety_gate.layout import Floats
 HOPS = (0.25, 0.45, 0.12, 0.03)  # the chances of moving on by 0, 1, 2 and 3 nodes between two checks
 SIDEWAYS, OTHER_TASK = 0.14, 0.01  # and of moving on in another demonstration
 MIDWAY = 0.02  # the chance that a run starts anywhere but at the start
+LATEST = 0.8  # in phase, at which one may. A task ends where it began, and an arm that waits there has not finished
 KEPT = 512  # nodes carried from one check to the next
 READ = 16  # nodes that a reading averages, at most
 MODE = 0.05  # in phase: how wide one mode is
@@ -29,18 +30,19 @@ class Belief:
 
 class Filter:
     def __init__(self, graph: Graph, head: Head) -> None:
-        self._graph, self._head = graph, head
+        self.graph, self.head = graph, head
         nodes, forward = np.arange(len(graph.phase)), graph.forward
         sideways = np.hstack([graph.beside, graph.across])[forward]
         sideways = np.where(graph.phase[sideways] < graph.phase[:, None], forward[:, None], sideways)
         self.edges = np.column_stack([nodes, forward, forward[forward], forward[forward[forward]], sideways])
         self._chances = np.array([*HOPS, *[SIDEWAYS / BESIDE] * BESIDE, *[OTHER_TASK / ACROSS] * ACROSS])
         starts = graph.spans[:, 0] == graph.spans[:, 1]
-        self._first = Belief(nodes, (1 - MIDWAY) * starts / starts.sum() + MIDWAY / len(nodes), 0.0, 0.0)
+        prior = (1 - MIDWAY) * starts / starts.sum() + MIDWAY * (graph.phase < LATEST) / len(nodes)
+        self._first = Belief(nodes, prior, 0.0, 0.0)
 
     def check(self, belief: Belief | None, window: Floats) -> Belief:
         """Weigh the last belief, if any, by a (T, J) window of joints, and push it one check ahead."""
-        belief, misfits = belief or self._first, self._head.misfits(window)
+        belief, misfits = belief or self._first, self.head.misfits(window)
         mass, least = belief.mass * likelihood(misfits[belief.nodes]), misfits.min(keepdims=True)
         kept, evidence = _largest(mass, KEPT), mass.sum()
         flows = (mass[kept] / evidence)[:, None] * self._chances
@@ -52,7 +54,7 @@ class Filter:
         """The nodes around the strongest mode, and their mass. An average over two modes would be neither."""
         top = _largest(belief.mass, READ)
         nodes, mass = belief.nodes[top], belief.mass[top]
-        phase, task = self._graph.phase[nodes], self._graph.task[nodes]
+        phase, task = self.graph.phase[nodes], self.graph.task[nodes]
         together = (np.abs(phase[:, None] - phase) < MODE) & (task[:, None] == task)
         around = together[(together @ mass).argmax()]
         return nodes[around], mass[around]

@@ -18,14 +18,14 @@ class Head:
     """A network predicts the next moment's features and their spread. A node's score is linear in its embedding."""
 
     def __init__(self, layout: Layout, graph: Graph, network: Network) -> None:
-        self._network, self._weights, self._looks = network, importance(layout), looks(layout)
+        self._network, self.weights, self._looks = network, importance(layout), looks(layout)
         self._centre = graph.features.mean(axis=0)
         centred = graph.features - self._centre
         self._embeddings = np.hstack([centred, centred**2]).T.astype(np.float32, order="C")
 
     def misfits(self, window: Floats) -> Floats:
         """(N,) each node's mean squared distance, in spreads, from what follows a (T, J) window, oldest first."""
-        poses = window[self._looks - 1] * self._weights
+        poses = window[self._looks - 1] * self.weights
         mean, spread = _prediction(poses[0], self._network(_inputs(poses)))
         mean, precision = mean - self._centre, 1 / (len(mean) * spread**2)
         query = np.concatenate([-2 * precision * mean, precision]).astype(np.float32)

@@ -17,7 +17,7 @@ TIMING = 6.0  # degrees a second: among frames that match the arm equally, as in
 
 @dataclass(frozen=True)
 class Moment:
-    """All that is known at one tick. It never changes, so a late chunk is steered from the tick that it was made for."""
+    """All that is known at one tick. It never changes, so a late chunk is steered from its own tick."""
 
     poses: Floats  # (T, J) oldest first
     commands: Floats  # (T, J) each sent before a pose; the pose itself while there was none
