@@ -29,9 +29,12 @@ class TargetCertifier(Certifier):
         arrays = self.arrays
         angles = np.vstack([state, rows]) * arrays["joint_scale"] + arrays["joint_offset"]
         poses, heights, _ = hand(angles)
-        down = np.flatnonzero(np.logical_or.accumulate(heights >= CLEAR) & (heights < CLEAR) & (angles[:, 5] > OPEN))
-        if not len(down):
+        low = heights < CLEAR
+        entries = 1 + np.flatnonzero(~low[:-1] & low[1:] & (angles[1:, 5] > OPEN))
+        if not len(entries):
             return None
+        # A later descent is judged when it is the next one.
+        down = entries[0] + np.flatnonzero(np.logical_and.accumulate(low[entries[0] :]))
         channel, needed, radius = arrays["channel"].tobytes().decode(), arrays["confidence"][0], arrays["radius"][0]
 
         def unknown(why: str) -> Cause:
