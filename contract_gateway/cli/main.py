@@ -5,6 +5,7 @@ import sys
 import typer
 
 from contract_gateway.cli import arm, fit, inspect, jenga, live, outcome, replay, trial
+from contract_gateway.cli.audit import audit, certify_target
 from contract_gateway.cli.diagnose import diagnose
 from contract_gateway.cli.export import export
 from contract_gateway.cli.init import init
@@ -24,6 +25,8 @@ for command in (
     fit.fit,
     replay.replay,
     diagnose,
+    audit,
+    certify_target,
     inspect.inspect,
     export,
     live.policy,
