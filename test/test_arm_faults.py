@@ -208,7 +208,6 @@ def test_the_nodes_import_no_torch_and_stay_under_150_mb(shared):
         assert peak - borrowed < 150, name
 
 
-# The gate's SIGKILL comes last: for 20 s, DDS goes on counting it as a publisher of commands.
 @pytest.mark.parametrize(
     ("name", "signals"),
     [
@@ -228,9 +227,8 @@ def test_a_node_ends_in_mid_motion_and_starts_again(robot, name, signals):
     assert child.returncode == (-9 if signals == "SIGKILL" else 0)
     pose = np.degrees(robot.stays())
     assert np.abs(pose - RAISED)[1:5].max() < 5
-    if (name, signals) != ("gate", "SIGKILL"):
-        robot.nodes.start(name)
-        robot.until(lambda: not (robot.decision.latched and call(robot.shell, "reset")) and moved(robot, pose))
+    robot.nodes.start(name)
+    robot.until(lambda: not (robot.decision.latched and call(robot.shell, "reset")) and moved(robot, pose))
     assert robot.largest_step(since) < 13
     assert robot.bus.goals[5] == grip and np.ptp(robot.goals("gripper", robot.since)[-20:]) == 0
 
