@@ -46,7 +46,9 @@ def _finding(declared: Declaration, mine: list[Measure], lost: list[handshake.Dr
     channel, site = mine[0].channel, mine[0].site
     subject, asked = SUBJECTS[site].format(channel), declared.queries.get(channel, ())
     failed = [each for each in mine if each.failures > SLIPS * each.pairs]
-    claimed = [each for each in failed if queries.covers(asked, each.query)]
+    reads = any(_site(query) == site for query in asked)
+    # The age probe's payload is older than any threshold.
+    claimed = [each for each in failed if queries.covers(asked, each.query) or (reads and site == "age")]
     responds = any(each.responses for each in mine)
 
     behaviour: Behaviour
@@ -64,7 +66,7 @@ def _finding(declared: Declaration, mine: list[Measure], lost: list[handshake.Dr
     else:
         behaviour, text = "ignores", f"It ignores {subject}: its action never changed by more than the tolerance."
 
-    stated: Stated = "reads" if site == "content" or any(_site(query) == site for query in asked) else "silent"
+    stated: Stated = "reads" if site == "content" or reads else "silent"
     stage: Stage | None = None
     if lost:
         stated = "dropped" if all(str(drop) in declared.dropped for drop in lost) else "undeclared"
