@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from safety_gate.guidance.network import Rows
 from safety_gate.layout import Floats, Layout
@@ -32,7 +31,7 @@ class Graph:
     beside: Rows  # (N, BESIDE) the most alike node in each of the nearest demonstrations of the same task
     across: Rows  # (N, ACROSS) likewise in other tasks, at the same phase. An edge with nowhere to go is a loop
 
-    def frames(self, nodes: Rows, offsets: ArrayLike) -> Rows:
+    def frames(self, nodes: Rows, offsets: Rows) -> Rows:
         """(..., K) frames at (K,) or (..., K) offsets from the start of (...,) nodes, within their demonstrations."""
         return _frames(self.spans[nodes], offsets)
 
@@ -76,7 +75,7 @@ def describe(poses: Floats) -> Floats:
     return np.hstack([end, end - before, after - end])
 
 
-def _frames(spans: Rows, offsets: ArrayLike) -> Rows:
+def _frames(spans: Rows, offsets: Rows) -> Rows:
     frames: Rows = np.minimum(np.maximum(spans[..., 1:2] + offsets, spans[..., :1]), spans[..., 2:])
     return frames
 

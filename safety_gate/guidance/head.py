@@ -34,7 +34,8 @@ class Head:
 
 
 def likelihood(misfits: Floats) -> Floats:
-    return (1 + misfits.astype(float)) ** -SHARPNESS
+    likely: Floats = (1 + misfits.astype(float)) ** -SHARPNESS
+    return likely
 
 
 def looks(layout: Layout) -> Rows:

@@ -28,10 +28,12 @@ def fit_weight(lessons: Sequence[Lesson], random: np.random.Generator) -> Networ
     def slope(outputs: Floats, rows: Rows) -> Floats:
         """Of the cross-entropy, with the price of a miss on its side."""
         weights = _sigmoid(outputs)
-        return stakes[rows] * ((1 - best[rows]) * weights - MISSED * best[rows] * (1 - weights))
+        slopes: Floats = stakes[rows] * ((1 - best[rows]) * weights - MISSED * best[rows] * (1 - weights))
+        return slopes
 
     return Network.fit(np.array([each.cues for each, _ in lessons]), (24, 1), slope, STEPS, random)
 
 
 def _sigmoid(values: Floats) -> Floats:
-    return (1 + np.tanh(values / 2)) / 2
+    shares: Floats = (1 + np.tanh(values / 2)) / 2
+    return shares
