@@ -173,7 +173,7 @@ def _stickers(hsv: Pixels, hues: tuple[int, int]) -> Floats:
 
 
 def _see_in(frame: board.Frame, hsv: Pixels, ends: Floats, matched: Mask) -> Mask:
-    """(slots,) where a sticker would be, whether the camera sees the wood inside the tower or the board behind it instead."""
+    """(slots,) where a sticker would be, whether the camera sees the tower's inside or the board instead."""
 
     def sample(across: Floats, up: Floats) -> Floats:
         flat = ends[:, None] + 1j ** (1 - _LAYER[:, None] % 2) * across
