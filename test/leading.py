@@ -13,17 +13,17 @@ from contract_gateway.sim.servo_bus import MIDDLE, ServoBus
 from contract_gateway.sim.world import REST
 
 PLUGIN = "--robot.discover_packages_path=contract_gateway.lerobot_plugin"
-RADIUS, PERIOD = 0.25, 2.0  # radians, seconds
+PERIOD = 2.0  # seconds
 
 
-def stirring(seconds):
+def stirring(seconds, radius=0.25):
     """A circle that starts at the rest pose, so that the pose alone says what comes next."""
     angle = 2 * np.pi * seconds / PERIOD
-    return REST - MIDDLE + RADIUS * np.array([np.sin(angle), 0, 0, 0, 1 - np.cos(angle), 0])
+    return REST - MIDDLE + radius * np.array([np.sin(angle), 0, 0, 0, 1 - np.cos(angle), 0])
 
 
 @contextmanager
-def leader(folder):
+def leader(folder, radius=0.25):
     """Yields the options that name it."""
     stop = threading.Event()
     with ServoBus() as bus:
@@ -32,7 +32,7 @@ def leader(folder):
         def stir():
             start = time.monotonic()
             while not stop.wait(0.01):
-                bus.pose(stirring(time.monotonic() - start))
+                bus.pose(stirring(time.monotonic() - start, radius))
 
         hand = threading.Thread(target=stir)
         hand.start()

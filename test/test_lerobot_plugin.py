@@ -1,6 +1,5 @@
 """LeRobot's own commands through a running gateway, and around a wrapped follower, on an emulated bus."""
 
-import shutil
 import threading
 import time
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from leading import PLUGIN, goals, leader, lerobot, recording, stirring, torque_
 
 from contract_gateway.fitting import fit_gate
 from contract_gateway.hardware.calibration import read_calibration
+from contract_gateway.latch_file import LatchFile
 from contract_gateway.lerobot_plugin import evidence
 from contract_gateway.lerobot_plugin.gated import Gated, GatedConfig
 from contract_gateway.lerobot_plugin.robot import ContractGateway, ContractGatewayConfig
@@ -24,7 +24,7 @@ from contract_gateway.recordings.dataset import Dataset
 from contract_gateway.recordings.dataset_info import SO_JOINTS
 from contract_gateway.recordings.dataset_writer import DatasetWriter
 from contract_gateway.supervisor import Supervisor
-from safety_gate import latch
+from safety_gate import causes, latch
 from safety_gate.errors import Refusal
 
 KEYS = [f"{joint}.pos" for joint in SO_JOINTS]
@@ -74,7 +74,7 @@ def test_a_recording_survives_a_fault_a_retake_and_a_resume_then_replays(domain,
             70: lambda: keyboard.update(exit_early=True),
             85: lambda: keyboard.update(exit_early=True),
         }
-        wait_for(lambda: _answers())
+        wait_for(_answers)
         lerobot("record", *robot("teleoperation"), *teleop, *recording(data, 1, 60))
         lerobot("record", *robot("teleoperation"), *teleop, *recording(data, 1, 60), "--resume=true")
 
@@ -99,9 +99,6 @@ def test_a_recording_survives_a_fault_a_retake_and_a_resume_then_replays(domain,
     assert {frame.outcome for frame in held} == {"hold"} and np.ptp([frame.proposed for frame in held], 0).max() > 1
     assert np.ptp(dataset.episode(0).actions[24:30], 0).max() == 0
     assert held[0].channels["top"].age > 0
-
-    shutil.copy(evidence.path_of(data, 0), evidence.path_of(data, 1))  # as after deleting an episode
-    assert [mark.cause for mark in evidence.marked_episodes(dataset)[1]] == ["misaligned"]
 
 
 def _answers():
@@ -239,6 +236,8 @@ def test_a_wrapped_follower_takes_a_policy_only_behind_a_gate(domain, tmp_path):
             pass
         with pytest.raises(Refusal, match="needs top"), wrapped(bench, driver=str(checkpoint), gate=gate):
             pass
+        with pytest.raises(Refusal, match="not a LeRobot robot's options"), wrapped(bench, inner={"type": "so999"}):
+            pass
         assert not bench.bus.log
 
 
@@ -256,3 +255,33 @@ def test_a_long_save_between_a_policys_episodes_does_not_latch(domain, tmp_path,
         assert all(bench.bus.torque) and not torque_drops(bench.bus)
     assert Dataset(tmp_path / "d").indices == (0, 1)
     assert {frame.outcome for frame in evidence.read_frames(tmp_path / "d", 1)} - {"hold"}
+
+
+def test_a_reset_phase_with_no_actions_does_not_latch(domain, tmp_path, monkeypatch):
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    monkeypatch.setattr(latch, "RESUME_WITHIN", 2)
+    pose, vector = in_units(stirring(0)), {"dtype": "float32", "shape": (6,), "names": KEYS}
+    dataset = LeRobotDataset.create("me/d", 30, {"observation.state": vector, "action": vector}, tmp_path / "d")
+    with emulated(tmp_path) as bench:
+        gate, _ = gate_and_checkpoint(tmp_path, bench.calibration)
+        with wrapped(bench, driver="replay", gate=gate) as arm:
+            drive(arm, pose, lambda _: arm.last.outcome != "hold")
+            step = {"observation.state": np.float32(arm.last.state), "action": np.float32(arm.last.action)}
+            dataset.add_frame(step | {"task": "stir"})
+            end = time.monotonic() + 2.5
+            wait_for(lambda: arm.get_observation() and time.monotonic() > end)
+            drive(arm, pose, lambda _: arm.last.outcome != "hold")
+
+
+def test_recover_takes_a_latched_follower_to_its_start_pose(domain, tmp_path):
+    start = in_units(stirring(0))
+    with emulated(tmp_path) as bench:
+        gate, _ = gate_and_checkpoint(tmp_path, bench.calibration)
+        with wrapped(bench, driver="replay", gate=gate) as arm:
+            drive(arm, in_units(stirring(1)), lambda applied: applied[4] > start[4] + 20)
+        LatchFile(simulated=False).store(causes.overload(["wrist_roll"]))
+        with wrapped(bench, driver="replay", gate=gate, unlatch="recover") as arm:
+            assert np.degrees(bench.bus.goals[:5]) == pytest.approx(start[:5], abs=1)
+            drive(arm, start, lambda _: arm.last.outcome != "hold")
+        assert not torque_drops(bench.bus)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 import draccus
+from draccus.utils import DraccusException
 from lerobot.robots import Robot, RobotConfig, make_robot_from_config
 
 from contract_gateway import host
@@ -57,7 +58,12 @@ class Gated(Driven):
         if "type" not in config.inner:
             raise Refusal("Name the robot to wrap: --robot.inner='{type: so101_follower, port: PORT, id: NAME}'.")
         self._settings = config
-        self.inner = make_robot_from_config(draccus.decode(RobotConfig, config.inner))
+        import lerobot.scripts.lerobot_teleoperate  # noqa: F401 (it registers LeRobot's robots and cameras)
+
+        try:
+            self.inner = make_robot_from_config(draccus.decode(RobotConfig, config.inner))
+        except DraccusException as error:
+            raise Refusal(f"--robot.inner is not a LeRobot robot's options: {error}") from None
         self._arms = _arms(self.inner)
         self._set_release(False)
         self._terms = Terms.from_config(_config(config, self.inner, self._arms))
