@@ -80,7 +80,8 @@ class Gate:
         if found.cause or measured is None:
             self._schedule.dropped += len(proposals)
         elif errand:
-            found.target, fault = errand.next(self._motion.origin(measured, measured))
+            closed = np.minimum(self._model.limits.low, measured)  # at a restart the gripper may hold something
+            found.target, fault = errand.next(self._motion.origin(closed, measured))
             found.certify("limits", fault)
         else:
             self._certify_proposal(found, now, proposals, measured, ask)

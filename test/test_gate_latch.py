@@ -204,6 +204,13 @@ def test_park_needs_only_the_joints_keeps_the_grip_and_ends_latched():
     assert last.command == pytest.approx((*REST[:5], START[5]))
 
 
+@pytest.mark.parametrize("order", ["recover", "park"])
+def test_an_errand_just_after_a_restart_keeps_the_grip(order):
+    scene = Scene(rest=REST)
+    scene.position[0], scene.follow[5] = 30.0, 0.0  # raised, and closed on an object
+    assert {d.command[5] for d in [scene.order(order), *scene.run(20)]} == {START[5] - 6}
+
+
 def test_an_errand_goes_round_the_floor_or_stops_above_it():
     def park(rest, floor):
         space = Workspace(floor, ((0, 1, 2, 3, 4),), np.full(6, math.radians(1)), np.zeros(6))
