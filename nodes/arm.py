@@ -16,7 +16,7 @@ from contract_gateway.hardware.arm import Arm, Reading
 from contract_gateway.hardware.calibration import read_calibration
 from contract_gateway.nodes.shell import PREFIX, Shell, main
 from contract_gateway.robot import Robot, sources
-from safety_gate.causes import PARKED
+from safety_gate.causes import PARKINGS
 from safety_gate.errors import Refusal
 from safety_gate.layout import is_gripper
 
@@ -91,7 +91,7 @@ class ArmNode:
         decision = step.decision
         if not 0 <= time.monotonic() - decision.time <= self._patience:
             return  # a recording being played
-        self._parked_at = decision.time if decision.cause == PARKED else -math.inf
+        self._parked_at = decision.time if decision.cause in PARKINGS else -math.inf
         if decision.outcome != "hold":  # a hold repeats an old command, which is no reason to turn the torque on
             self.arm.engage()
 

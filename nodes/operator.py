@@ -12,7 +12,7 @@ from contract_gateway.contract.messages import DECISION_TOPIC, Step
 from contract_gateway.nodes.shell import PREFIX, Shell, shell
 from contract_gateway.processes import REFUSED
 from contract_gateway.progress import console
-from safety_gate.causes import PARKED
+from safety_gate.causes import PARKINGS
 
 PATIENCE = 5.0  # seconds
 SETTLE = 0.5  # seconds for the arm to catch up with the gate's last command
@@ -64,7 +64,7 @@ def _park(caller: Shell) -> str:
             heard = steps[0].decision.time
             moved = heard if steps[0].decision.errand else moved
     last = steps[0].decision
-    return "" if last.cause == PARKED else f"A hold ended the move to the rest pose, so release again.\n{last}"
+    return "" if last.cause in PARKINGS else f"A hold ended the move to the rest pose, so release again.\n{last}"
 
 
 if __name__ == "__main__":

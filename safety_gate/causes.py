@@ -22,6 +22,8 @@ WRONG_DRIVER = {
 }
 STOPPED = Cause("stopped", "operator", "unsafe", "stopped by the operator. Reset to go on.", latches=True)
 PARKED = Cause("parked", "operator", "unsafe", "parked by the operator. Reset to go on.", latches=True)
+STOPPED_AND_PARKED = Cause("parked", "operator", "unsafe", "stopped and parked. Reset to go on.", latches=True)
+PARKINGS = (PARKED, STOPPED_AND_PARKED)
 RAMPING = Cause("ramp", "gate", "safe", "ramping in.")
 SLEWED = Cause("speed_limit", "policy", "safe", "slewed to the speed limit.")
 ERRAND = {

@@ -164,8 +164,10 @@ class Gate:
             self._rescuer = session.id
         elif order != "reset":
             self._errand = Errand(order, self._model, pose)
-        if order == "reset" or self._latch.cause != causes.STOPPED:  # only a reset lifts an operator's stop
-            self._latch.release()
+        stopped = self._latch.cause in (causes.STOPPED, causes.STOPPED_AND_PARKED)
+        self._latch.release()
+        if stopped and order != "reset":  # only a reset lifts an operator's stop
+            self._latch.set(causes.STOPPED)
         return ""
 
     def _by_hand(self) -> bool:
@@ -243,7 +245,7 @@ class Gate:
                 self._errand = None
                 self._start_afresh(now)
                 if errand.order == "park":
-                    self._latch.cause = causes.PARKED
+                    self._latch.cause = causes.STOPPED_AND_PARKED if self._latch.cause else causes.PARKED
             return "limit", causes.ERRAND[errand.order]
         self._latch.moved()
         self._last = target

@@ -180,6 +180,16 @@ def test_recover_does_not_lift_an_operators_stop():
     assert (last.cause.kind, last.command) == ("stopped", pytest.approx(tuple(START)))
 
 
+@pytest.mark.parametrize("stopped", [False, True])
+def test_parking_does_not_let_recover_lift_an_operators_stop(stopped):
+    scene = Scene(rest=REST).running()
+    scene.order("stop") if stopped else None
+    scene.order("park")
+    assert scene.run(40)[-1].cause.kind == "parked"
+    scene.order("recover"), scene.run(40)
+    assert scene.run(3, START)[-1].outcome == ("hold" if stopped else "execute")
+
+
 def test_after_recover_a_teleoperator_may_drive_a_policys_gate_for_that_session():
     scene = strange(Scene())
     scene.session = HAND
