@@ -168,6 +168,14 @@ def test_a_useless_picture_is_invalid_not_missing(desk, message, words):
     assert (channel.available, channel.valid, words in desk.cause.detail) == (True, False, True)
 
 
+def test_a_jpeg_whose_header_claims_a_vast_size_is_invalid(desk):
+    data = bytearray(cv2.imencode(".jpg", toy.picture(0))[1].tobytes())
+    size = data.index(b"\xff\xc0") + 5
+    data[size : size + 4] = b"\xf0\x00\xf0\x00"
+    desk.camera = lambda: messages.CompressedImage(format="jpeg", data=bytes(data))
+    assert desk.run(2) == ["invalid"] * 2
+
+
 RED = np.broadcast_to(np.uint8([255, 0, 0]), (48, 64, 3)).copy()
 
 

@@ -38,7 +38,10 @@ def from_raw(data: bytes | memoryview, encoding: str, width: int, height: int, s
 def from_compressed(data: bytes | memoryview) -> Pixels:
     """The RGB picture in a JPEG or PNG."""
     flat = np.frombuffer(data, np.uint8)
-    picture = cv2.imdecode(flat, cv2.IMREAD_COLOR) if flat.size else None
+    try:
+        picture = cv2.imdecode(flat, cv2.IMREAD_COLOR)
+    except cv2.error:  # no bytes at all, or a damaged header that claims a vast size
+        picture = None
     if picture is None:
         raise Refusal(f"{flat.size} bytes are not a JPEG or PNG picture")
     return cast(Pixels, cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
