@@ -276,6 +276,15 @@ def test_a_wrapped_encoder_is_invalid_until_it_wraps_back_and_no_turn_is_command
     assert min(command[4] for command in desk.commands) > 170
 
 
+@pytest.mark.parametrize(("outage", "valid"), [(2, False), (60, True)])
+def test_a_joint_that_was_turned_far_while_the_bus_was_dead_has_not_wrapped(desk, outage, valid):
+    desk.joints = lambda: [messages.JointState(name=NAMES, position=[math.nan] * 6)]
+    desk.run(outage)
+    desk.joints = lambda: [messages.JointState(name=NAMES, position=[*POSE[:4], -0.5, POSE[5]])]
+    desk.run(30)
+    assert desk.contract.channels["joints"].valid == valid
+
+
 def test_a_glitch_is_invalid_and_a_lasting_leap_is_believed_in_the_end(desk):
     desk.joints = lambda: [messages.JointState(name=NAMES, position=[*POSE[:2], -1.5, *POSE[3:]])]
     assert desk.run(1) == ["invalid"]

@@ -46,6 +46,7 @@ class _Joint(_Stream):
     overloaded: bool = False
     believed: float | None = None  # the last valid value
     believed_at: float = 0.0
+    read_at: float = 0.0  # when a position last came, believed or not
 
 
 @dataclass(slots=True)
@@ -102,6 +103,8 @@ class Stamper:
             trouble = problem or self._implausible(name, joint, value, now)
             joint.arrive(now, latency, trouble)
             joint.value, joint.overloaded = value, name in overloaded
+            if not problem and math.isfinite(value):
+                joint.read_at = now
             if not trouble:
                 joint.believed, joint.believed_at = value, now
 
@@ -171,10 +174,10 @@ class Stamper:
     def _implausible(self, name: str, joint: _Joint, value: float, now: float) -> str:
         if not math.isfinite(value):
             return f"{name} is {value}."
-        if joint.believed is None or joint.arrived is None:
+        if joint.believed is None:
             return ""
         leap, elapsed = abs(value - joint.believed) / joint.degree, now - joint.believed_at
-        if leap >= WRAP and now - joint.arrived < SETTLE:
+        if leap >= WRAP and now - joint.read_at < SETTLE:
             return f"{name} wrapped from {joint.believed:.4g} to {value:.4g}. Turn it back, or calibrate it again."
         if leap > LEAP + LEAP_SPEED * elapsed and elapsed < SETTLE:
             return f"{name} leapt from {joint.believed:.4g} to {value:.4g}, faster than it can move."
