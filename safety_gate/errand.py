@@ -8,6 +8,7 @@ from safety_gate.layout import Floats
 from safety_gate.model import GateModel
 
 SPEED = 30.0  # degrees a second
+LANDING = 15.0  # degrees from the pose within which the floor is no bar: a folded arm lies on the table
 
 
 class Errand:
@@ -18,16 +19,17 @@ class Errand:
         self._pose, self._limits = pose, model.limits
         self._speed = SPEED / model.layout.rate * np.array(model.layout.degree)
         self._arm = ~model.layout.grippers
+        self._landing = LANDING * np.array(model.layout.degree)
 
     def next(self, command: Floats) -> tuple[Floats, Cause | None]:
         """The next step from `command`, or why there is none."""
         way = self._way(command)
         # Where the straight line dips under the floor, one joint at a time may still get there.
         ways = [way, *(single for single in np.diag(way) if single.any())]
-        fault = None
+        fault, landing = None, (np.abs(way) <= self._landing)[self._arm].all()
         for candidate in ways:
             step = command + candidate / max(1.0, float((np.abs(candidate) / self._speed).max()))
-            fault = self._limits.floor_fault(step[None], command)
+            fault = None if landing else self._limits.floor_fault(step[None], command)
             if fault is None:
                 break
         return step, fault

@@ -232,6 +232,8 @@ def test_an_errand_goes_round_the_floor_or_stops_above_it():
     floor = float(tip_height(np.radians(START[:5]))) - 0.01
     assert park(np.array([0.0, 0.0, -40.0, 100.0, 0.0, 0.0]), floor) == ("parked", True)
     assert park(moved(START, 1, 30), floor) == ("workspace", True)
+    folded = np.array([0.0, -102.8, 94.7, 72.2, 0.0, 0.0])  # its tip is 7 mm under the base's surface
+    assert park(folded, 0.0) == park(folded, 0.03) == ("parked", False)
 
 
 def test_open_loop_the_recorded_command_is_what_the_arm_got():
