@@ -219,7 +219,8 @@ class Gate:
 
         # A chunk is judged whole when it arrives, and each row again against the state that it meets.
         rows = schedule.remaining if admitted else target[None]
-        found.certify("limits", limits.position_fault(joints, rows, measured) if admitted else None)
+        fault = limits.position_fault(joints, rows, measured) if admitted else None
+        found.certify("limits", fault or limits.way_fault(self._motion.origin(target, measured), target))
         if found.cause or self._judge is None or self._by_hand():
             return
         ahead = rows[1:] if len(rows) > 1 else None

@@ -98,6 +98,12 @@ class Limits:
         detail = f"the gripper's tip would reach a height of {height * 1e3:.0f} mm (floor {floor * 1e3:.0f} mm)."
         return Cause("workspace", "policy", "unsafe", detail, "gripper", height, floor)
 
+    def way_fault(self, origin: Floats, target: Floats) -> Cause | None:
+        """Whether the straight line to a `target` that is more than a step away dips under the floor."""
+        if self.workspace is None or (np.abs(target - origin) <= self.speed).all():
+            return None
+        return self.floor_fault(np.linspace(origin, target.clip(self.low, self.high), 17)[1:], origin)
+
     def jump_fault(self, joints: Sequence[str], rows: Floats, last: Floats | None) -> Cause | None:
         """Whether these (K, J) rows, after the one that ran `last`, are too far apart to slew."""
         rows = rows if last is None else np.concatenate([last[None], rows])

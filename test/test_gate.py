@@ -338,6 +338,16 @@ def test_the_tip_may_not_go_under_the_floor_but_may_rise_from_there():
     assert (scene(height + 0.1).tick(up).outcome, scene(height + 0.1).tick(down).outcome) == ("limit", "hold")
 
 
+@pytest.mark.parametrize("driver", ["policy", "teleoperation"])
+def test_the_way_to_a_far_row_may_not_go_under_the_floor(driver):
+    here, there = np.array([0.0, 24, 79, 48, 0, 0]), np.array([0.0, -10, 48, 19, 0, 0])  # at 7 and 12 mm; between, -57
+    for floor, kind in ((0.0, "workspace"), (-0.06, "ramp")):
+        space = Workspace(floor, ((0, 1, 2, 3, 4),), np.full(6, math.radians(1)), np.zeros(6))
+        scene = Scene(driver, limits=replace(LIMITS, workspace=space))
+        scene.position = here
+        assert scene.tick(there).cause.kind == kind
+
+
 class Verdict(Certifier):
     name = "verdict"
 
