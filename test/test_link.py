@@ -81,6 +81,22 @@ def robot(tmp_path, toy_gate, domain):
     robot.close()
 
 
+def test_a_policy_that_is_too_slow_is_told_so(robot, monkeypatch, caplog):
+    monkeypatch.setattr("contract_gateway.policies.consumer.MAX_LATENCY", 0.01)
+    stop = threading.Event()
+
+    class Slow(Policy):
+        declaration = toy.declaration()
+
+        def act(self, observation):
+            time.sleep(0.02)
+            stop.set()
+            return [POSE]
+
+    consume(Slow(), Link(), stop)
+    assert "(limit 0.01 s) and is dropped" in caplog.text
+
+
 @pytest.fixture
 def client(robot):
     with LinkClient() as client:

@@ -16,6 +16,7 @@ from contract_gateway.link.client import LinkClient, LinkDown
 from contract_gateway.policies.base import Observation, Policy, PolicyUnavailable
 from safety_gate.channels import channel_fault
 from safety_gate.events import Session
+from safety_gate.schedule import MAX_LATENCY
 
 # Long enough for the gateway to notice that our own earlier connection is gone.
 BUSY_PATIENCE = 2 * protocol.PING_TIMEOUT / 1e3
@@ -110,4 +111,7 @@ def _run_session(policy: Policy, client: LinkClient, session: Session, stop: thr
             continue
         if chunk is not None:
             client.propose(contract.tick, chunk)
-            consumer.plan(chunk, (time.monotonic() - start + client.round_trip) * client.rate)
+            took = time.monotonic() - start + client.round_trip
+            consumer.plan(chunk, took * client.rate)
+            if took > MAX_LATENCY:
+                log.warning("a chunk took %.1f s (limit %g s) and is dropped. Use a faster device.", took, MAX_LATENCY)
