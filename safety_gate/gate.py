@@ -122,10 +122,11 @@ class Gate:
         proposals, orders, followed = [], [], None
         for event in events:
             if isinstance(event, Sensed):
-                before = self._senses.tick.time
+                before = self._senses.tick
                 if self._senses.take(event, now):
-                    self._latch.rest()
-                    self._start_afresh(before)
+                    self._start_afresh(before.time)
+                    if event.episode != before.episode:  # a link that reconnects by itself is nobody's choice
+                        self._latch.rest()
             elif isinstance(event, Proposed):
                 proposals.append(event)
             elif isinstance(event, Followed):
@@ -267,8 +268,8 @@ class Gate:
         if not waiting:
             self._schedule.clear(now)
             self._held_for = cause
-        elif self._held_for is None and self._by_hand():
-            self._latch.rest()  # a person who pauses is still there
+        elif self._by_hand():
+            self._latch.pause()  # a person who pauses is still there
         # Until motion resumes, the fault that stopped it stays the cause.
         cause = self._held_for or cause
         self._latch.held(now, cause, fault=not waiting and self._senses.tick.session is not None)

@@ -26,9 +26,12 @@ class Latch:
         self.rest()
 
     def rest(self) -> None:
-        """Someone chose this pause, so nobody is surprised when motion starts again."""
-        self._since, self._moving = None, False
+        self.pause()
         self._flaps.clear()
+
+    def pause(self) -> None:
+        """Someone chose this hold, so nobody is surprised when motion starts again."""
+        self._since, self._moving = None, False
 
     def moved(self) -> None:
         self._since, self._moving = None, True

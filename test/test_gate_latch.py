@@ -53,8 +53,21 @@ def test_waiting_for_the_first_proposal_never_latches(session):
 
 def test_a_teleoperator_may_pause():
     scene = Scene("teleoperation").running()
+    scene.run(10)
+    scene.channels["wrist"] = DEAD
+    scene.tick()
+    scene.channels["wrist"] = FRESH
     scene.run(400)
     assert scene.tick(START).outcome == "execute"
+
+
+def test_a_link_that_keeps_reconnecting_does_not_put_off_the_latch():
+    scene = Scene().running()
+    scene.channels["wrist"] = DEAD
+    for number in range(4):
+        scene.session = replace(POLICY, id=str(number))
+        scene.run(90)
+    assert scene.decisions[-1].latched
 
 
 @pytest.mark.parametrize(("between", "holds", "latched"), [(5, 5, False), (5, 6, True), (61, 9, False)])
