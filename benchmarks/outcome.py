@@ -35,7 +35,7 @@ from safety_gate.outcome.certifier import CHANNEL
 from safety_gate.outcome.model import OutcomeModel
 
 RISK, LOSS = 0.05, 0.2
-RANKED, CHOSEN, UNSEEN_RANKED, FEEDBACK, UNSEEN_CHOSEN, LOOP, TIMED = range(10, 17)  # streams of the seed
+RANKED, CHOSEN, UNSEEN_RANKED, LOOP, TIMED, FEEDBACK, UNSEEN_CHOSEN = 10, 11, 12, 15, 16, 17, 18  # streams of the seed
 ALLOWED, LONGEST = 3.6, 10.0  # seconds: a grasp that is never held takes 3.3
 JAWS = (TIP[1] - grasp.MIDDLE, 0.036, 0.006)  # m: the fixed and the open jaw from the grasp's centre; half a pad
 FRICTION = 0.5
@@ -88,6 +88,13 @@ def certificate(model: OutcomeModel, table: Table) -> dict[str, Any]:
     confidence = calibrating.confidences(model, table)
     found = measures.certificate(model, *calibrating.selected(confidence, table))
     return found | {"success_at_25": measures.ranking(confidence, table)["success_at_25"]}
+
+
+def shifted(model: OutcomeModel, feedback: int, count: int, seed: int) -> dict[str, Any]:
+    """On unseen shapes, before and after an update from other scenes of those shapes."""
+    followed = calibrating.updated(model, corpus.simulate(feedback, (seed, FEEDBACK), "unseen", model))
+    unseen = corpus.simulate(count, (seed, UNSEEN_CHOSEN), "unseen", model)
+    return {"fixed": certificate(model, unseen), "updated": certificate(followed, unseen)}
 
 
 def closed_loop(gate: GateFile, count: int, seed: int, loss: float) -> dict[str, Any]:
@@ -190,9 +197,7 @@ def run(seed: int, scale: float, folder: Path) -> dict[str, Any]:
     note("decision", decisions(gate, some(500), seed))
 
     note("unseen_ranking", rankings(model, rivals, corpus.simulate(some(250), (seed, UNSEEN_RANKED), "unseen")))
-    followed = calibrating.updated(model, corpus.simulate(some(500), (seed, FEEDBACK), "unseen", model))
-    unseen = corpus.simulate(some(800), (seed, UNSEEN_CHOSEN), "unseen", model)
-    note("unseen_certificate", {"fixed": certificate(model, unseen), "updated": certificate(followed, unseen)})
+    note("unseen_certificate", shifted(model, some(500), some(800), seed))
     note("closed_loop", {f"loss_{loss}": closed_loop(gate, some(100), seed, loss) for loss in (0.0, LOSS)})
     note("null_space", null_spaces(model, seed, max(4, some(invariance.PROBES))))
 

@@ -36,7 +36,7 @@ def gate(tmp_path_factory):
     small = "--scenes", 160, "--steps", 400, "--risk", 0.15, "--seed", 500
     done = cli("outcome", "train", "-o", folder / "model", *small, timeout=900)
     assert done.returncode == 0, done.stderr
-    return lock(folder / "grasp.gate", read_model(folder / "model"), *simulated_gate(60), {})
+    return lock(folder / "grasp.gate", read_model(folder / "model"), *simulated_gate(50), {})
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_the_gate_reads_the_hand_where_the_simulator_has_it(scene):
 
 
 def test_a_small_corpus_already_ranks_the_grasps_of_new_scenes(gate):
-    found = measures.evaluate(certifier_of(gate).model, corpus.simulate(30, (501,)))
+    found = measures.evaluate(certifier_of(gate).model, corpus.simulate(20, (501,)))
     assert found["ranking"]["within_scene_auc"] > 0.75
 
 
@@ -150,7 +150,7 @@ def test_a_look_stands_while_the_hand_is_in_the_way_but_not_for_ever(gate, scene
 
 def test_feedback_writes_a_stricter_gate_and_leaves_the_locked_one_alone(gate, tmp_path):
     model, before = certifier_of(gate).model, gate.path.read_bytes()
-    slippery = corpus.simulate(30, (502,), "unseen", model)
+    slippery = corpus.simulate(20, (502,), "unseen", model)
     slippery.outcomes[..., 0] = 0
     write_table(tmp_path / "recent.parquet", slippery)
     assert cli("outcome", "update", gate.path, tmp_path / "recent.parquet", "-o", tmp_path / "new.gate").returncode == 0

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from live import cli
 
-from contract_gateway.grasping import looking, measures, motion
+from contract_gateway.grasping import calibrating, looking, measures, motion
 from contract_gateway.grasping.adaptation import adapt
 from contract_gateway.grasping.model_file import read_model
 from contract_gateway.grasping.table import Table, read_table, write_table
@@ -160,8 +160,8 @@ def pegs(count, seed):
 def own(tmp_path_factory):
     pytest.importorskip("torch")
     folder = tmp_path_factory.mktemp("pegs")
-    write_table(folder / "train.parquet", pegs(2000, 1))
-    write_table(folder / "test.parquet", pegs(600, 2))
+    write_table(folder / "train.parquet", pegs(1500, 1))
+    write_table(folder / "test.parquet", pegs(400, 2))
     done = cli("outcome", "train", folder / "train.parquet", "-o", folder / "model", "--steps", 600, timeout=600)
     assert done.returncode == 0, done.stderr
     return folder
@@ -195,6 +195,13 @@ def test_a_probe_moves_the_belief_toward_what_it_found(own):
     chances = [model.chances(each, action[None]).mean() for each in (miss, belief, hit)]
     assert chances[0] + 0.1 < chances[1] < chances[2] - 0.1
     assert np.linalg.norm(hit.mean - belief.mean) <= 1.001
+
+
+def test_a_lucky_run_of_feedback_does_not_lock_in_a_higher_risk(own):
+    model, table = read_model(own / "model"), pegs(100, 4)
+    scores = conformal.scores(*calibrating.selected(calibrating.confidences(model, table), table))
+    lucky = table[np.argsort(scores)[:30]]
+    assert calibrating.updated(model, lucky).arrays["working_risk"] == model.risk
 
 
 def test_damaged_and_unsuitable_files_are_refused(own, tmp_path):

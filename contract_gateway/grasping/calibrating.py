@@ -45,7 +45,8 @@ def updated(model: OutcomeModel, table: Table) -> OutcomeModel:
     """A new model, after feedback on these scenes in order. They must include those where it would have abstained."""
     before = model.arrays["scores"], float(model.arrays["working_risk"])
     scores, working = conformal.follow(*before, model.risk, _scores(model, table))
-    return model.changed(scores=scores, working_risk=working)
+    # The working risk wanders, and once it is locked no miss can bring it back. So it may only be the stricter.
+    return model.changed(scores=scores, working_risk=min(working, model.risk))
 
 
 def _scores(model: OutcomeModel, table: Table) -> Floats:

@@ -95,6 +95,8 @@ def _table(rows: pa.Table) -> Table:
     _require("margin", ~(np.abs(found[1]) > LARGEST), "finite or null")
     _require("slip", ~((found[2] < 0) | (found[2] > LARGEST)), "zero or more, or null")
     tried = _vectors(rows, "action", np.float64)
+    if len(counts) * int(counts.max()) * tried.shape[1] > MAX_VALUES:
+        raise Refusal(f"with {counts.max()} attempts in one scene it is too large. Leave out some of that scene's.")
     actions = np.repeat(tried[order[starts]][:, None], counts.max(), axis=1)
     outcomes = np.full((len(counts), counts.max(), 3), np.nan)
     slots = scene[order], np.arange(len(rows)) - starts[scene[order]]

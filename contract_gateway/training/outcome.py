@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch._dynamo  # an optimiser would load it later, and its Triton crashes if Mesa has rendered first
+from numpy.typing import ArrayLike
 
 from contract_gateway.grasping.looking import with_view_choice
 from contract_gateway.grasping.table import Table
@@ -13,7 +14,7 @@ from contract_gateway.progress import bars
 from safety_gate.layout import Floats
 from safety_gate.outcome import network
 from safety_gate.outcome.model import OutcomeModel
-from safety_gate.outcome.packet import WIDTH
+from safety_gate.outcome.packet import WIDTH, Singles
 
 HIDDEN, EMBEDDING = 96, 64
 BATCH, TRAINING_SAMPLES = 64, 4
@@ -58,16 +59,17 @@ def train(table: Table, recipe: Recipe, seed: int = 0) -> OutcomeModel:
     return with_view_choice(model, seen[:LOOK_AHEAD], random)
 
 
-def _scales(table: Table) -> dict[str, Floats]:
+def _scales(table: Table) -> dict[str, ArrayLike]:
     """What brings inputs and outcomes to about one. An observation's values share a scale, as pixels must."""
     actions, (_, margin, slip) = table.actions[table.tried], table.outcomes[table.tried].T
     sizes = [each if len(each) else np.zeros(1) for each in (margin[~np.isnan(margin)], np.log(slip[slip > 0]))]
-    spreads: dict[str, Floats] = {
+    spreads: dict[str, Floats | Singles] = {
         "observation_scale": 2 * table.observations.std(axis=0).max(axis=1),
         "action_scale": actions.std(axis=0),
         "outcome_scale": np.array([each.std() for each in sizes]),
     }
-    return {name: np.where(spread > 1e-9, spread, 1.0) for name, spread in spreads.items()} | {
+    return {
+        **{name: np.where(spread > 1e-9, spread, 1.0) for name, spread in spreads.items()},
         "observation_centre": table.observations.mean(axis=0),
         "action_centre": actions.mean(axis=0),
         "outcome_centre": np.array([each.mean() for each in sizes]),
