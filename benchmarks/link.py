@@ -1,7 +1,7 @@
 """Observation to action over the link, beside a bare ZeroMQ echo of the same two 640x480 frames.
 
-Both are timed on the robot's side, from having the observation to having the reply, with a consumer in another
-process that answers at once. The two take turns, so that they meet the same machine.
+Each is timed on the robot's side, from having the observation to having the reply, with a consumer in another
+process that answers at once. They take turns, so that they meet the same machine.
 """
 
 import json
@@ -9,23 +9,28 @@ import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
+import cv2
 import numpy as np
+import peers
 import zmq
+from peers import turn
+from peers.turn import CHUNK
 
 from contract_gateway.config import Arm, Camera, Config, Joint, Link
 from contract_gateway.contract.declaration import Declaration
 from contract_gateway.contract.messages import Proposal
 from contract_gateway.gateway import Gateway
-from contract_gateway.link.client import LinkClient
+from contract_gateway.link import client as link_client
+from contract_gateway.link import security
 from contract_gateway.link.server import LinkServer
 from contract_gateway.robot import Robot
 from contract_gateway.terms import Terms
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 CAMERAS = ("top", "wrist")
-CHUNK = np.zeros((50, 6), np.float32)
 WARM_UP = 20
 Frames = dict[str, np.ndarray]
 Exchange = Callable[[Frames], float]  # seconds for one observation and its action
@@ -38,8 +43,8 @@ def robot() -> Robot:
 
 
 @contextmanager
-def child(target: Callable[[str], None], address: str) -> Iterator[None]:
-    process = multiprocessing.get_context("spawn").Process(target=target, args=(address,))
+def child(target: Callable[..., None], *arguments: object) -> Iterator[None]:
+    process = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
     process.start()
     try:
         yield
@@ -48,8 +53,9 @@ def child(target: Callable[[str], None], address: str) -> Iterator[None]:
         process.join()
 
 
-def _consume(endpoint: str) -> None:
-    with LinkClient(Link(endpoint=endpoint)) as client:
+def _consume(link: Link) -> None:
+    link_client.TIMEOUT = 120.0  # no tick comes while the others start up
+    with link_client.LinkClient(link) as client:
         client.hello(Declaration("echo", "teleoperation", robot().schema))
         tick = -1
         while True:
@@ -59,32 +65,35 @@ def _consume(endpoint: str) -> None:
 
 
 @contextmanager
-def ours(folder: str) -> Iterator[Exchange]:
-    gateway, proposals, endpoint = Gateway(Terms(robot())), list[Proposal](), f"ipc://{folder}/link"
-    server = LinkServer(gateway, Link(endpoint=endpoint), proposals.append)
+def ours(endpoint: str, keys: Path | None = None, stamping: bool = True) -> Iterator[Exchange]:
+    """With `stamping`, the time includes the checks of the joints and pictures, and making the thumbnails."""
+    gateway, proposals = Gateway(Terms(robot())), list[Proposal]()
+    near, far = (Link(endpoint=endpoint, keys=keys and keys / side) for side in (security.ROBOT, security.CLIENT))
+    server = LinkServer(gateway, near, proposals.append)
 
     def serve(until: Callable[[], object]) -> None:
         while not until():
-            server.socket.poll(1000)
+            if not server.socket.poll(60_000):
+                raise RuntimeError("the consumer does not answer")
             server.serve()
 
     def exchange(frames: Frames) -> float:
         serve(lambda: gateway.session)
         server.serve()
+        proposals.clear()
+        start = time.perf_counter()
         gateway.stamper.joints(time.monotonic(), dict.fromkeys(JOINTS, 0.1))
         for name, frame in frames.items():
             gateway.stamper.picture(name, time.monotonic(), frame)
-        proposals.clear()
-        start = time.perf_counter()
+        start = start if stamping else time.perf_counter()
         server.before_tick()
         gateway.tick(time.monotonic())
         server.after_tick()
         serve(lambda: proposals)
         return time.perf_counter() - start
 
-    with child(_consume, endpoint):
+    with closing(server), child(_consume, far):
         yield exchange
-    server.close()
 
 
 def _echo(endpoint: str) -> None:
@@ -115,21 +124,38 @@ def percentiles(seconds: list[float]) -> dict[str, float]:
 
 
 def race(exchanges: dict[str, Exchange], requests: int = 400) -> dict[str, dict[str, float]]:
-    pictures = np.random.default_rng(0).integers(0, 256, (8, 480, 640, 3), np.uint8)
+    cv2.setNumThreads(1)  # as in the nodes
     seconds: dict[str, list[float]] = {name: [] for name in exchanges}
     for request in range(WARM_UP + requests):
         for name, exchange in exchanges.items():
-            frames = {camera: pictures[(request + n) % 8].copy() for n, camera in enumerate(CAMERAS)}
-            seconds[name].append(exchange(frames))
+            seconds[name].append(exchange(turn.frames(request)))
             time.sleep(1 / 30 / len(exchanges))
     return {name: percentiles(times[WARM_UP:]) for name, times in seconds.items()}
 
 
-def measure() -> dict[str, object]:
+def ratios(name: str, over: dict[str, float], under: dict[str, float]) -> dict[str, float]:
+    """Of two results of `percentiles`."""
+    return {name + end: round(over[key] / under[key], 2) for end, key in (("", "median_ms"), ("_p99", "p99_ms"))}
+
+
+def measure(requests: int = 400, rivals: tuple[str, ...] = ()) -> dict[str, object]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        found = race({"link": stack.enter_context(ours(folder)), "bare": stack.enter_context(bare(folder))})
-    return {**found, "link_over_bare": round(found["link"]["median_ms"] / found["bare"]["median_ms"], 2)}
+        runners = {
+            "link": ours(f"ipc://{folder}/link"),
+            "link_without_stamping": ours(f"ipc://{folder}/plain", stamping=False),
+            "bare": bare(folder),
+        }
+        if rivals:  # they use TCP, where our link is always encrypted
+            security.make_keys(Path(folder))
+            runners["link_encrypted_tcp"] = ours(f"tcp://127.0.0.1:{peers.free_port()}", Path(folder))
+            runners |= {name: peers.turns(f"{name}_link", peers.free_port()) for name in rivals}
+        found = race({name: stack.enter_context(runner) for name, runner in runners.items()}, requests)
+    result = found | ratios("link_over_bare", found["link"], found["bare"])
+    result |= ratios("link_without_stamping_over_bare", found["link_without_stamping"], found["bare"])
+    for name in rivals:
+        result |= ratios(f"link_vs_{name}", found[name], found["link"])
+    return result
 
 
 if __name__ == "__main__":

@@ -3,13 +3,18 @@
 import json
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import count
 from pathlib import Path
 
 import msgspec
-from link import percentiles
+import numpy as np
+import peers
+from link import Exchange, Frames, percentiles, race, ratios
 
 from contract_gateway.config import CONFIGS, load_config
+from contract_gateway.contract.images import thumbnail
 from contract_gateway.contract.messages import Contract, Proposal
 from contract_gateway.fitting import fit_gate
 from contract_gateway.policies.demonstration import DemonstrationPolicy
@@ -19,37 +24,68 @@ from contract_gateway.sim.starter import DEMONSTRATIONS, cached_starter
 from contract_gateway.sim.world import World
 from contract_gateway.terms import Terms
 
-RUNS = 10
+CAMERAS = ("top", "wrist")
+Run = list[tuple[Contract, list[Proposal], tuple[float, ...] | None]]  # each tick's messages, and its command
 
 
-def ticks(terms: Terms, policy: DemonstrationPolicy) -> list[float]:
+def simulate(cameras: int, scenes: range, folder: str) -> tuple[Terms, list[Run]]:
+    data = cached_starter() / DEMONSTRATIONS
+    gate = fit_gate([data], Path(folder, f"{cameras}.gate"), cameras=CAMERAS[:cameras], units="degrees").path
+    terms, policy = Terms.from_config(load_config(CONFIGS / "sim.yaml", gate=gate)), DemonstrationPolicy(data)
+    runs = []
+    with closing(World()) as world:
+        for scene in scenes:
+            world.reset(scene)
+            runs.append([(tick, new, step.decision.command) for tick, new, step in drive(world, terms, policy, 7)])
+    return terms, runs
+
+
+def ticks(terms: Terms, runs: list[Run]) -> Iterator[float]:
     encode = msgspec.msgpack.Encoder().encode
     contracts, proposals = msgspec.msgpack.Decoder(Contract), msgspec.msgpack.Decoder(Proposal)
-    seconds = []
-    with closing(World()) as world:
-        for scene in range(RUNS):
-            world.reset(scene)
-            sent = [(encode(contract), [*map(encode, new)]) for contract, new, _ in drive(world, terms, policy, 7)]
-            runner = Runner(terms)
-            for contract, new in sent:
-                start = time.perf_counter()
-                decoded = contracts.decode(contract)
-                step = runner.step(decoded.time, decoded, [*map(proposals.decode, new)])
-                encode(step)
-                if step.decision.scores:  # a tick that is held before any scorer runs would flatter the figure
-                    seconds.append(time.perf_counter() - start)
-    return seconds
+    for run in runs:
+        runner = Runner(terms)
+        for contract, new in [(encode(contract), [*map(encode, new)]) for contract, new, _ in run]:
+            start = time.perf_counter()
+            decoded = contracts.decode(contract)
+            step = runner.step(decoded.time, decoded, [*map(proposals.decode, new)])
+            encode(step)
+            if step.decision.scores:  # a tick that is held before any scorer runs would flatter the figure
+                yield time.perf_counter() - start
 
 
 def measure() -> dict[str, object]:
-    data, found = cached_starter() / DEMONSTRATIONS, {}
-    policy = DemonstrationPolicy(data)
-    with tempfile.TemporaryDirectory() as scratch:
-        for cameras in ((), ("top",), ("top", "wrist")):
-            gate = fit_gate([data], Path(scratch, f"{len(cameras)}.gate"), cameras=cameras, units="degrees").path
-            terms = Terms.from_config(load_config(CONFIGS / "sim.yaml", gate=gate))
-            found[f"{len(cameras)}_cameras"] = percentiles(ticks(terms, policy))
-    return found
+    """One tick after another, with no pause."""
+    with tempfile.TemporaryDirectory() as folder:
+        return {f"{n}_cameras": percentiles([*ticks(*simulate(n, range(10), folder))]) for n in range(3)}
+
+
+def _turns(terms: Terms, runs: list[Run], cameras: int) -> Exchange:
+    """DAM gets whole 640x480 pictures, so ours is charged for making their thumbnails."""
+    seconds = (tick for _ in count() for tick in ticks(terms, runs))
+
+    def turn(frames: Frames) -> float:
+        start = time.perf_counter()
+        for name in CAMERAS[:cameras]:
+            thumbnail(frames[name])
+        return time.perf_counter() - start + next(seconds)
+
+    return turn
+
+
+def against_dam(seed: int, steps: int) -> dict[str, object]:
+    """Both take the same states and commands, in turns and with pauses, as on a robot."""
+    with ExitStack() as stack:
+        folder, runners = stack.enter_context(tempfile.TemporaryDirectory()), {}
+        for cameras, end in enumerate(("", "_camera")):
+            terms, runs = simulate(cameras, range(seed, seed + 1 + steps // 200), folder)
+            pairs = [(contract.joints, command) for run in runs for contract, _, command in run if command]
+            np.save(file := Path(folder, f"steps{cameras}.npy"), np.swapaxes(pairs, 0, 1))
+            runners[f"step{end}"] = _turns(terms, runs, cameras)
+            runners[f"dam{end}"] = stack.enter_context(peers.turns("dam_gate", "step", file, cameras))
+        found = race(runners, steps)
+    blind = ratios("step_vs_dam", found["dam"], found["step"])
+    return found | blind | ratios("step_vs_dam_camera", found["dam_camera"], found["step_camera"])
 
 
 if __name__ == "__main__":
