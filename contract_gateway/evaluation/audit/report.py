@@ -1,6 +1,6 @@
 """An audit as tables, for the terminal and for a page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.console import Console
@@ -25,7 +25,7 @@ ARMS = {
 class Table(NamedTuple):
     title: str
     head: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def headline(audit: Audit) -> str:
@@ -73,7 +73,7 @@ def tables(audit: Audit) -> Iterator[Table]:
         scores = ("ECE", fit.ece), ("NLL", fit.nll), ("Brier", fit.brier), ("inside the 95% ellipse", fit.coverage)
         yield _figures(f"Calibration of the estimator, {fit.scenes} scenes", *scores, *curve)
     decision = audit.decision
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (ARMS[name], f"{arm.successes}/{decision.episodes}", f"{arm.gap:+.2f}", f"{arm.p:.2g}", str(arm.wrong_grasps))
         for name, arm in decision.arms.items()
     ]
@@ -86,7 +86,7 @@ def tables(audit: Audit) -> Iterator[Table]:
 
 def page(audit: Audit) -> dict[str, object]:
     """What `audit.html` takes."""
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (m.channel, m.site, m.what, m.kind, str(m.pairs), f"{m.distance:.2f}", str(m.failures)) for m in audit.measures
     ]
     probes = Table("Every probe", ("channel", "site", "pair", "kind", "pairs", "distance", "failures"), rows)

@@ -24,7 +24,7 @@ def poses(cube: Floats) -> Floats:
     mat = np.subtract(MAT, (0, CLEARANCE))
     stops = [(cube, HIGH, WIDE), (cube, LOW, WIDE), (cube, LOW, SQUEEZE), (cube, HIGH, SQUEEZE)]
     stops += [(mat, HIGH, SQUEEZE), (mat, LOW + 0.002, SQUEEZE), (mat, LOW + 0.002, WIDE), (mat, HIGH, WIDE)]
-    return UNITS.from_radians([*(_pose(*stop) for stop in stops), REST])
+    return UNITS.from_radians([*(_pose(*stop) for stop in stops), REST.tolist()])
 
 
 def follow(start: Floats, stops: Floats, stage: int, waited: int, count: int) -> list[tuple[Floats, int, int]]:

@@ -52,7 +52,7 @@ class LookAlike(World):
         self.restart(REST + REST_SPREAD * random.uniform(-1, 1, len(JOINTS)), seed)
         self.intrude(False)
         self.model.geom("mark").group = 3 if random.random() < WORN else 0
-        self._hidden = (BODIES, BODIES, BODIES[:1], BODIES[1:])[random.integers(4)]
+        self._hidden: tuple[str, ...] = (BODIES, BODIES, BODIES[:1], BODIES[1:])[random.integers(4)]
         self._revealed = random.uniform(2, 3.5) if self._hidden == BODIES else math.inf
         start, stalls = random.uniform(0.2, 0.5), random.random() < 0.5
         self.stall = (start, start + random.uniform(2.5, 3.5)) if stalls else (math.inf, math.inf)

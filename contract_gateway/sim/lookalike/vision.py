@@ -71,7 +71,7 @@ def _blobs(camera: Pinhole, picture: Pixels) -> Iterator[Blob]:
     red, green, blue = cv2.split(picture)
     warm = (cv2.subtract(red, blue) > 45).astype(np.uint8)
     _, labels, boxes, centres = cv2.connectedComponentsWithStats(warm)
-    yellow = np.bincount(np.asarray(labels)[cv2.subtract(green, blue) > 45], minlength=len(boxes))
+    yellow = np.bincount(np.asarray(labels, np.int32)[cv2.subtract(green, blue) > 45], minlength=len(boxes))
     for label in 1 + np.argsort(-boxes[1:, cv2.CC_STAT_AREA])[:MOST]:
         place = camera.hit(centres[label], CUBE / 2)
         gap = abs(boxes[label, cv2.CC_STAT_AREA] / _outline(camera, place) - 1)
