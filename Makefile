@@ -7,6 +7,8 @@ LEROBOT = $(shell $(BIN)/python -c 'import sys; print(",lerobot,teacher" * (sys.
 
 # .venv has its own ROS, which must not meet a sourced one.
 unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
+# Or each node would compile its imports at every start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench pins
 
@@ -14,7 +16,7 @@ demo: .venv/.demo
 	@$(BIN)/contract-gateway demo
 
 test: .venv/.all
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.all
 	$(BIN)/ruff check .

@@ -62,6 +62,8 @@ setup(
             "threadpoolctl",
             "playwright",
             "pytest",
+            "pytest-cov",
+            "pytest-xdist",
             "scikit-learn>=1.3",
         ],
         "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],

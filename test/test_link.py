@@ -303,14 +303,15 @@ def test_a_policy_that_hangs_or_loses_its_link_is_held_and_comes_back_by_itself(
 
         first, resets = robot.gateway.session, policy.resets
         policy.available = False
-        assert robot.shows("no_session")
+        assert robot.shows("waiting")
         policy.available = True
         assert robot.shows(None)
-        assert (robot.gateway.session != first, policy.resets > resets) == (True, True)
+        assert (robot.gateway.session, policy.resets) == (first, resets)
 
         robot.close()
         robot = Robot(terms, Link())
         assert robot.shows(None)
+        assert (robot.gateway.session != first, policy.resets > resets) == (True, True)
         episode = robot.gateway.observe((), 1)[0].contract.episode
         stop.set()
         assert robot.shows("no_session")
