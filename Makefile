@@ -10,13 +10,19 @@ unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH RMW_IMPLEMENTATION _ROS_WH
 # Or each node would compile its imports at every start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test mutants lint bench pins
 
 demo: .venv/.demo
 	@$(BIN)/contract-gateway demo
 
 test: .venv/.all
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest test/core --cov safety_gate --cov-branch
+	OMP_NUM_THREADS=1 $(BIN)/pytest --ignore test/core --numprocesses 2 --dist loadfile
+
+mutants: .venv/.all
+	rm -rf mutants
+	$(BIN)/mutmut run
+	$(BIN)/mutmut results
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -28,7 +34,7 @@ bench: .venv/.all
 	@$(BIN)/python benchmarks/timing.py $(DATA)
 
 bench-%: .venv/.all
-	@$(BIN)/python benchmarks/$*.py $(DATA) $(if $(DATA),,--seed $(SEED))
+	@$(BIN)/python benchmarks/$*.py $(DATA) --seed $(SEED)
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet setup.py --all-extras --python-version 3.12 --no-header --no-annotate -o constraints.txt

@@ -66,7 +66,7 @@ setup(
             "pytest-xdist",
             "scikit-learn>=1.3",
         ],
-        "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mypy", "ruff", "types-PyYAML"],
+        "dev": ["colcon-package-selection", "colcon-ros", "import-linter", "mutmut", "mypy", "ruff", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": ["contract-gateway = contract_gateway.cli.main:main"],

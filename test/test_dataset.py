@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import av
@@ -306,5 +307,7 @@ def test_we_read_what_lerobot_writes(tmp_path):
             theirs.add_frame({"action": -state, "observation.state": state, "task": f"task {index}", **frames})
         theirs.save_episode()
     theirs.finalize()
+    # As root, the AV1 encoder leaves this thread at real-time priority, which would starve other tests' nodes.
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     assert list(Dataset(tmp_path / "a").schema.cameras) == ["top", "b"]
     assert_agrees_with_lerobot(tmp_path / "a")
