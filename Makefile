@@ -1,6 +1,5 @@
 # LeRobot needs Python 3.12. Everything else runs on 3.10 and later, and LeRobot's tests are skipped there.
 PYTHON ?= $(shell PYENV_VERSION=3.12 python3.12 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
-SEED ?= 0
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt --editable
 LEROBOT = $(shell $(BIN)/python -c 'import sys; print(",lerobot,teacher" * (sys.version_info >= (3, 12)))')
@@ -34,7 +33,7 @@ bench: .venv/.all
 	@$(BIN)/python benchmarks/timing.py $(DATA)
 
 bench-%: .venv/.all
-	@$(BIN)/python benchmarks/$*.py $(DATA) --seed $(SEED)
+	@$(BIN)/python benchmarks/$*.py $(DATA) $(if $(SEED),--seed $(SEED))
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet setup.py --all-extras --python-version 3.12 --no-header --no-annotate -o constraints.txt

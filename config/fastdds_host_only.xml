@@ -5,9 +5,9 @@
     <transport_descriptor>
       <transport_id>memory</transport_id>
       <type>SHM</type>
-      <!-- Room for a whole camera frame in one message, and for several in flight. -->
+      <!-- Room for a whole camera frame in one message, and for several in flight. Each reader maps it all. -->
       <maxMessageSize>4194304</maxMessageSize>
-      <segment_size>16777216</segment_size>
+      <segment_size>8388608</segment_size>
     </transport_descriptor>
     <transport_descriptor>
       <transport_id>loopback</transport_id>

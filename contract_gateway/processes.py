@@ -12,8 +12,10 @@ from safety_gate.errors import Refusal
 
 REFUSED = 2  # the exit status of a process that refused its input
 
-# These work on small arrays, where a pool of threads only adds jitter.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+# The nodes work on small arrays, where a pool of threads only adds jitter.
+_TUNING = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+# glibc would hand each frame's memory back and fault it in again, which is a quarter of the gateway's time.
+_TUNING |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 # Another Python must not inherit this one's ROS: the wheels' start-up hook, or a sourced installation's packages.
 OTHER_PYTHON = ("env", "-u", "_ROS_WHEELS_BOOTSTRAP_COMPLETE", "-u", "PYTHONPATH")
 
@@ -61,7 +63,7 @@ def processes(
         command += ("--teleoperation",) * teleoperation
         if part is not None:
             name, command = f"{name}_{part}", (*command, "--part", str(part))
-        return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _ONE_THREAD), essential)
+        return Process(name, command, {SUPERVISED: "1"} | ({} if name == "policy" else _TUNING), essential)
 
     found = [node("sim")] if config.sim else []
     found += [node("arm", part=part) for part, arm in enumerate(config.arms) if arm.port]

@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import partial
 
 import zmq
+from rclpy.clock import Clock, ClockType
 from std_srvs.srv import Trigger
 
 from contract_gateway.config import Config
@@ -48,12 +49,9 @@ class GatewayNode:
             receiver.join()
 
     def _receive(self) -> None:
-        matched = time.monotonic()
+        self._shell.node.create_timer(MATCH_EVERY, self._sensors.match, clock=Clock(clock_type=ClockType.STEADY_TIME))
         while not self._shell.stop.is_set():
-            self._shell.spin(MATCH_EVERY)
-            if time.monotonic() - matched > MATCH_EVERY:
-                self._sensors.match()
-                matched = time.monotonic()
+            self._shell.executor.spin_once()  # with a timeout, rclpy would build a timer for each message
 
     def _serve(self, receiver: threading.Thread) -> None:
         poller = zmq.Poller()

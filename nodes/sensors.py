@@ -12,6 +12,7 @@ from std_msgs.msg import UInt8MultiArray
 
 from contract_gateway.config import Config
 from contract_gateway.contract.intake import Intake
+from contract_gateway.nodes.shell import NO_EVENTS
 
 
 class Sensors:
@@ -41,7 +42,10 @@ class Sensors:
                 self._node.destroy_subscription(current)
             # Only the newest picture matters, but joints may be split over several messages.
             qos = QoSProfile(depth=8 if kind is JointState else 1, reliability=wanted)
-            self._subscriptions[topic] = self._node.create_subscription(kind, topic, partial(self._take, topic), qos)
+            take = partial(self._take, topic)
+            self._subscriptions[topic] = self._node.create_subscription(
+                kind, topic, take, qos, event_callbacks=NO_EVENTS
+            )
 
     def _take(self, topic: str, message: Any) -> None:
         self._deliver(partial(self._intake.take, topic, message, time.monotonic(), time.time()))

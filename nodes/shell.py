@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 import rclpy
 from builtin_interfaces.msg import Time
+from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -32,6 +33,8 @@ from safety_gate.layout import Pixels
 PREFIX = "/contract_gateway"
 # The last seconds stay with the publisher, so that a recorder that joins late or falls behind misses nothing.
 KEPT = QoSProfile(depth=300, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# rclpy goes through every service and event handler, in Python, at each message. These only warn of a mismatch in QoS.
+NO_EVENTS = SubscriptionEventCallbacks(use_default_callbacks=False)
 
 Message = TypeVar("Message", bound=msgspec.Struct)
 
@@ -71,7 +74,8 @@ class Shell:
 
     def publisher(self, topic: str) -> Callable[[msgspec.Struct], None]:
         """For one of our MessagePack topics."""
-        publisher, encode = self.node.create_publisher(UInt8MultiArray, topic, KEPT), msgspec.msgpack.Encoder().encode
+        events, encode = PublisherEventCallbacks(use_default_callbacks=False), msgspec.msgpack.Encoder().encode
+        publisher = self.node.create_publisher(UInt8MultiArray, topic, KEPT, event_callbacks=events)
         return lambda message: publisher.publish(UInt8MultiArray(data=array.array("B", encode(message))))
 
     def subscribe(self, topic: str, kind: type[Message], take: Callable[[Message], None], qos: Any) -> None:
@@ -85,7 +89,7 @@ class Shell:
             else:
                 take(decoded)
 
-        self.node.create_subscription(UInt8MultiArray, topic, on_message, qos)
+        self.node.create_subscription(UInt8MultiArray, topic, on_message, qos, event_callbacks=NO_EVENTS)
 
 
 def image_message(frame: Pixels, stamp: Time) -> Image:
@@ -111,7 +115,9 @@ def shell(name: str, stop: threading.Event, host_only: bool = True) -> Iterator[
         stay_on_host()
     # rclpy's own signal handlers would shut the context down under a running callback.
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    node = Node(name, namespace=PREFIX, automatically_declare_parameters_from_overrides=True)
+    node = Node(
+        name, namespace=PREFIX, start_parameter_services=False, automatically_declare_parameters_from_overrides=True
+    )
     running = Shell(node, stop)
     try:
         if given := set(node.get_parameters_by_prefix("")) - {"use_sim_time", "start_type_description_service"}:

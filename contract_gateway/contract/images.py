@@ -54,7 +54,15 @@ def resize(picture: Pixels, size: Size) -> Pixels:
 
 
 def thumbnail(picture: Pixels) -> Pixels:
-    return resize(picture, (THUMBNAIL[1], THUMBNAIL[0]))
+    """The mean of each block of pixels."""
+    rows, columns, _ = THUMBNAIL
+    band, rest = divmod(len(picture), rows)
+    if rest or band > 256:
+        return resize(picture, (columns, rows))
+    # Three times as fast: OpenCV's area filter is not vectorised, and numpy's sum over rows is.
+    bands = np.add.reduce(picture.reshape(rows, band, -1), axis=1, dtype=np.uint16).reshape(rows, -1, 3)
+    means = cv2.resize(bands, (columns, rows), interpolation=cv2.INTER_AREA)
+    return cast(Pixels, cv2.convertScaleAbs(means, alpha=1 / band))
 
 
 def to_jpeg(picture: Pixels, quality: int) -> Pixels:
