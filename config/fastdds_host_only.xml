@@ -8,6 +8,8 @@
       <!-- Room for a whole camera frame in one message, and for several in flight. Each reader maps it all. -->
       <maxMessageSize>4194304</maxMessageSize>
       <segment_size>8388608</segment_size>
+      <!-- A publisher that meets a new reader may sleep for a third of this. The default, 1000, would hold the arm. -->
+      <healthy_check_timeout_ms>150</healthy_check_timeout_ms>
     </transport_descriptor>
     <transport_descriptor>
       <transport_id>loopback</transport_id>
@@ -24,6 +26,8 @@
         <transport_id>loopback</transport_id>
       </userTransports>
       <builtin>
+        <!-- Nodes that start together can miss each other until the next announcement, by default 3 s later. -->
+        <discovery_config><leaseAnnouncement><sec>0</sec><nanosec>500000000</nanosec></leaseAnnouncement></discovery_config>
         <!-- Naming a unicast locator turns multicast discovery off. -->
         <metatrafficUnicastLocatorList><locator/></metatrafficUnicastLocatorList>
         <initialPeersList>

@@ -12,7 +12,7 @@ from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from contract_gateway.config import Command, Config
-from contract_gateway.nodes.shell import Shell
+from contract_gateway.nodes.shell import PREFIX, Shell
 from contract_gateway.robot import Robot, sources
 from safety_gate.errors import Refusal
 
@@ -46,17 +46,21 @@ class Commands:
         """How many others publish on the command topics, or are clients of the actions."""
         return sum(max(0, outlet.senders() - 1) for outlet, _ in self._outlets)
 
+    def unheard(self) -> str:
+        """A topic or action that no controller listens on, if there is one."""
+        return next((outlet.command.topic for outlet, _ in self._outlets if not outlet.heard()), "")
+
 
 class _Topic:
     def __init__(self, shell: Shell, command: Command, names: list[str], period: float) -> None:
-        self._shell, self._command, self._names = shell, command, names
+        self._shell, self.command, self._names = shell, command, names
         self._period = Duration(seconds=period).to_msg()
         self._publisher = shell.node.create_publisher(MESSAGES[command.type], command.topic, 1)
 
     def send(self, positions: list[float]) -> None:
-        if self._command.type == "forward":
+        if self.command.type == "forward":
             message = Float64MultiArray(data=positions)
-        elif self._command.type == "trajectory":  # a zero stamp means "start now"
+        elif self.command.type == "trajectory":  # a zero stamp means "start now"
             point = JointTrajectoryPoint(positions=positions, time_from_start=self._period)
             message = JointTrajectory(joint_names=self._names, points=[point])
         else:
@@ -65,7 +69,14 @@ class _Topic:
         self._publisher.publish(message)
 
     def senders(self) -> int:
-        return int(self._shell.node.count_publishers(self._command.topic))
+        return int(self._shell.node.count_publishers(self.command.topic))
+
+    def heard(self) -> bool:
+        """By anyone but our recorder."""
+        if (count := self._publisher.get_subscription_count()) != 1:
+            return bool(count)
+        readers = self._shell.node.get_subscriptions_info_by_topic(self.command.topic)
+        return any((each.node_namespace, each.node_name) != (PREFIX, "recorder") for each in readers)
 
 
 class _Action:
@@ -74,7 +85,7 @@ class _Action:
     def __init__(self, shell: Shell, command: Command, names: list[str]) -> None:
         from rclpy.action import ActionClient
 
-        self._node, self._command, self._names = shell.node, command, names
+        self._node, self.command, self._names = shell.node, command, names
         self._type = action_type(command)
         self._client = ActionClient(shell.node, self._type, command.topic)
         self._sent: list[float] = []
@@ -88,14 +99,17 @@ class _Action:
         if not (due and self._client.server_is_ready()):
             return
         goal = self._type.Goal()
-        if self._command.type == "gripper_action":
+        if self.command.type == "gripper_action":
             goal.command.position = positions[0]
         else:
             goal.command.name, goal.command.position = self._names, positions
         self._answer, self._sent, self._sent_at = self._client.send_goal_async(goal), positions, now
 
     def senders(self) -> int:
-        return int(self._node.count_subscribers(feedback_topic(self._command)))
+        return int(self._node.count_subscribers(feedback_topic(self.command)))
+
+    def heard(self) -> bool:
+        return bool(self._client.server_is_ready())
 
 
 def feedback_topic(command: Command) -> str:

@@ -18,7 +18,7 @@ from contract_gateway.runner import Runner
 from contract_gateway.terms import Terms
 from safety_gate.decision import Decision
 from safety_gate.diagnosis.monitor import Monitor
-from safety_gate.events import Notice, Order, Ordered, Relatched, Rivals
+from safety_gate.events import Notice, Order, Ordered, Relatched, Rivals, Unheard
 
 
 class GateNode:
@@ -34,7 +34,7 @@ class GateNode:
         self._contract: Contract | None = None
         self._proposals: deque[Proposal] = deque(maxlen=16)
         self._notices: list[Notice] = [Relatched(self._latch.cause)] if self._latch.cause else []
-        self._rivals = 0
+        self._wiring: tuple[Notice, ...] = Rivals(0), Unheard("")
         self._due = time.monotonic() + self.runner.gate.silence
         shell.subscribe(PROPOSAL_TOPIC, Proposal, self._proposals.append, 8)
         shell.subscribe(CONTRACT_TOPIC, Contract, self._on_contract, 1)
@@ -56,9 +56,8 @@ class GateNode:
             self._step(now, contract)
 
     def _step(self, now: float, contract: Contract | None) -> Decision:
-        if (rivals := self._commands.rivals()) != self._rivals:
-            self._rivals = rivals
-            self._notices.append(Rivals(rivals))
+        before, self._wiring = self._wiring, (Rivals(self._commands.rivals()), Unheard(self._commands.unheard()))
+        self._notices += [notice for notice in self._wiring if notice not in before]
         step = self.runner.step(now, contract, self._proposals, self._notices)
         if step.decision.command is not None:
             self._commands.send(step.decision.command)

@@ -55,6 +55,14 @@ def rivals(count: int) -> Cause | None:
     return Cause("second_publisher", "gate", "unsafe", detail, "", count, 0, latches=True)
 
 
+def unheard(topic: str) -> Cause | None:
+    """Commands would run on without the arm, and the first to arrive would be a jump."""
+    if not topic:
+        return None
+    detail = f"no controller listens on {topic}. Start it, or correct `commands:` in the config."
+    return Cause("no_controller", "arm", "unknown", detail)
+
+
 def overload(joints: Sequence[str]) -> Cause | None:
     """A gripper's servo reports overload whenever it squeezes for long, and limits its own torque."""
     joint = next((joint for joint in joints if not is_gripper(joint)), None)

@@ -84,11 +84,17 @@ class Rivals(msgspec.Struct, frozen=True, tag="rivals"):
     count: int
 
 
+class Unheard(msgspec.Struct, frozen=True, tag="unheard"):
+    """A command topic that no controller now listens on. Empty once each has one."""
+
+    topic: str
+
+
 class Relatched(msgspec.Struct, frozen=True, tag="relatched"):
     """The latch that was in force when the gate last ran."""
 
     cause: Cause
 
 
-Notice = Ordered | Rivals | Relatched  # the events that a decision records whole
+Notice = Ordered | Rivals | Unheard | Relatched  # the events that a decision records whole
 Event = Sensed | Proposed | Followed | Notice

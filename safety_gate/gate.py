@@ -7,7 +7,7 @@ import numpy as np
 from safety_gate import causes
 from safety_gate.decision import Cause, Decision, Outcome
 from safety_gate.errand import Errand
-from safety_gate.events import Driver, Event, Followed, Order, Ordered, Proposed, Rivals, Sensed
+from safety_gate.events import Driver, Event, Followed, Order, Ordered, Proposed, Rivals, Sensed, Unheard
 from safety_gate.findings import Findings
 from safety_gate.judge import Ask, Judge, ask_directly
 from safety_gate.latch import Latch
@@ -41,7 +41,7 @@ class Gate:
         self._learned = [f"scorer:{scorer.name}" for scorer in model.scorers]
         self._learned += [f"certifier:{certifier.name}" for certifier in model.certifiers]
         self._stepped: float | None = None
-        self._rivals = 0
+        self._rivals, self._unheard = 0, ""
         self._errand: Errand | None = None
         self._rescuer = ""  # the teleoperation session that `recover` let drive a policy's gate
         self._last: Floats | None = None  # the row that ran in the step before
@@ -64,7 +64,7 @@ class Gate:
         self._catch_up(now)
         proposals, orders, followed = self._take(now, events)
         measured, sensors = self._senses.read(now)
-        rivals, arm = causes.rivals(self._rivals), self._arm_fault(measured)
+        rivals, arm = causes.rivals(self._rivals), self._arm_fault(measured) or causes.unheard(self._unheard)
         # Parking is blind, so that torque can be released with a camera out.
         blind = sensors if measured is None else None
         refusals = [self._obey(now, o, rivals or arm or (blind if o == "park" else sensors)) for o in orders]
@@ -135,6 +135,8 @@ class Gate:
                 orders.append(event.order)
             elif isinstance(event, Rivals):
                 self._rivals = event.count
+            elif isinstance(event, Unheard):
+                self._unheard = event.topic
             else:
                 self._latch.set(event.cause)
         return proposals, orders, followed

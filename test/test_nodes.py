@@ -20,10 +20,10 @@ pytest.importorskip("rclpy")
 
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image, JointState
-from std_msgs.msg import String
+from std_msgs.msg import Float64MultiArray, String
 
 from contract_gateway.config import CONFIGS, load_config
-from contract_gateway.contract.messages import CONTRACT_TOPIC, Contract
+from contract_gateway.contract.messages import CONTRACT_TOPIC, DECISION_TOPIC, Contract, Step
 from contract_gateway.nodes import operator
 from contract_gateway.nodes.sim import SCENE_TOPIC
 from contract_gateway.nodes.watcher import Watcher, travel
@@ -157,6 +157,27 @@ def test_best_effort_and_reliable_publishers_both_deliver_large_frames(domain, t
             node.spin(0)
             time.sleep(0.02)
     assert set(contracts[-1].thumbnails.values()) == {bytes([90]) * 3600}
+
+
+def test_the_recorder_does_not_pass_for_a_controller(domain, tmp_path):
+    config, steps = toy.write_config(tmp_path, mode="teleoperation", recorder={"enabled": True}), []
+    topic = load_config(config).arms[0].commands[0].topic
+    with ros_node() as node, Supervisor(p for p in processes(config) if p.name != "gateway"):
+        node.subscribe(DECISION_TOPIC, Step, steps.append, 1)
+
+        def arm_is(state):
+            steps.clear()
+            give_up = time.monotonic() + PATIENCE
+            while not node.node.count_subscribers(topic) or len(steps) < 30 or last(30) != {state}:
+                assert time.monotonic() < give_up, steps[-1:]
+                node.spin(0.1)
+
+        def last(count):
+            return {step.decision.certificates["arm"] for step in steps[-count:]}
+
+        arm_is("unknown")
+        node.node.create_subscription(Float64MultiArray, topic, print, 1)
+        arm_is("safe")
 
 
 def test_the_threshold_is_no_ros_parameter(domain, tmp_path, toy_gate):

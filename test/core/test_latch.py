@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from scene import FRESH, HAND, LIMITS, POLICY, START, Scene, moved
 
-from safety_gate.events import Followed, Relatched, Rivals
+from safety_gate.events import Followed, Relatched, Rivals, Unheard
 from safety_gate.kinematics import tip_height
 from safety_gate.limits import Workspace
 
@@ -107,6 +107,14 @@ def test_a_second_publisher_latches_and_must_go_before_a_reset():
     assert all("other node" in scene.order(order).refusal for order in ("reset", "recover", "park"))
     assert scene.tick(START, Rivals(0)).latched
     assert not scene.order("reset").latched
+
+
+def test_nothing_is_sent_until_a_controller_listens():
+    scene = Scene()
+    held = scene.tick(moved(START, 0, 9), Unheard("/commands"))
+    assert (held.command, held.cause.kind, held.certificates["arm"]) == (None, "no_controller", "unknown")
+    assert "no controller listens on /commands" in scene.order("recover").refusal
+    assert scene.tick(moved(START, 0, 9), Unheard("")).command[0] == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(("error", "latched"), [(11.9, False), (23.0, True)])
