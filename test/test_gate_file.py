@@ -1,7 +1,9 @@
 """The gate file opens whole, or not at all."""
 
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.numpy
 import toy
@@ -10,9 +12,12 @@ from hypothesis import strategies as st
 from scene import NAMES
 
 from contract_gateway.contract.declaration import Schema, Statistics
+from contract_gateway.contract.images import thumbnail
 from contract_gateway.recordings.gate_file import Provenance, read_gate, write_gate
 from safety_gate import Episode, Guard, Layout, fit
+from safety_gate.diagnosis.diagnoser import Diagnoser
 from safety_gate.errors import LockError, Refusal
+from safety_gate.guidance.guide import Guide
 
 
 def decisions(model):
@@ -30,6 +35,28 @@ def test_the_library_alone_guards_and_its_file_decides_the_same(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.gate"]
     with pytest.raises(LockError):
         stored.model.lock(model.calibration)
+
+
+def test_a_gate_file_in_format_1_still_opens_whole():
+    """Never make this sample again: a later format adds its own. It was fitted on toy.py, with a camera and guidance."""
+    gate, (states, actions) = read_gate(Path(__file__).parent / "recordings" / "format_1.gate"), toy.run(50)
+    model, view = gate.model, thumbnail(toy.picture(0))
+    assert [scorer.name for scorer in model.scorers] == ["novelty", "effect", "view"]
+    assert (gate.provenance.schema.units, model.calibration.episodes) == ("degrees", 8)
+    assert model.limits.workspace.floor == pytest.approx(0.03, abs=1e-4)
+
+    def causes(actions, view):
+        guard = Guard(model)
+        made = [guard.check(n / 30, *pair, {"wrist": view}) for n, pair in enumerate(zip(states, actions, strict=True))]
+        return {decision.cause.kind for decision in made if decision.outcome == "hold"}
+
+    assert (causes(actions, view), causes(actions, view // 4)) == (set(), {"view"})
+    assert "novelty" in causes(actions * [1, 1, 1, 1, 0.6, 1], view)
+    found = Diagnoser(model.layout, model.diagnosis).diagnose(Episode(states, actions + np.eye(6)[1] * 3))
+    assert (found.kind, found.joints) == ("offset", ("shoulder_lift",))
+    guide, astray = Guide(model.layout, gate.guidance), np.eye(6)[2] * 15
+    steered = guide.steer(guide.tracker.observe(None, states[0] + astray, None), actions[:30] + astray)
+    assert (steered.chunk - actions[:30])[-1, 2] < 12
 
 
 def test_the_library_takes_orders_and_episodes(toy_gate):
