@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -135,10 +137,15 @@ def _student(teacher: str, selection: Selection) -> type[Student]:
 
 
 def _read(selections: Sequence[Selection], progress: Progress) -> list[Episode]:
-    episodes = []
-    wanted = [(selection, index) for selection in selections for index in selection.indices]
-    for selection, index in progress.track(wanted, description="Reading") if wanted else ():
-        episodes.append(selection.finite_episode(index))
+    episodes: list[Episode] = []
+    task = progress.add_task("Reading", total=sum(len(each.indices) for each in selections), visible=bool(selections))
+    for selection in selections:
+        # Videos decode side by side. A bag is one stream.
+        filmed = isinstance(selection.dataset, Dataset) and selection.schema.cameras
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for episode in (pool.map if filmed else map)(selection.finite_episode, selection.indices):
+                episodes.append(episode)
+                progress.advance(task)
     return episodes
 
 

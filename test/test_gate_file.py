@@ -38,7 +38,7 @@ def test_the_library_alone_guards_and_its_file_decides_the_same(tmp_path):
 
 
 def test_a_gate_file_in_format_1_still_opens_whole():
-    """Never make this sample again: a later format adds its own. It was fitted on toy.py, with a camera and guidance."""
+    """Never make this sample again: a later format adds its own. It is toy.py with a camera and guidance."""
     gate, (states, actions) = read_gate(Path(__file__).parent / "recordings" / "format_1.gate"), toy.run(50)
     model, view = gate.model, thumbnail(toy.picture(0))
     assert [scorer.name for scorer in model.scorers] == ["novelty", "effect", "view"]
