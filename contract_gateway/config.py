@@ -192,7 +192,8 @@ def _anchored(source: str | None, folder: Path) -> str | None:
     if source is None:
         return None
     path = folder / Path(source).expanduser()
-    return str(path) if Path(str(path).rpartition(":")[0] or path).exists() or path.exists() else source
+    file = Path(str(path).rpartition(":")[0])
+    return str(path) if path.exists() or (file.suffix == ".py" and file.exists()) else source
 
 
 def _keys() -> set[str]:

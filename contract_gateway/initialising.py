@@ -94,7 +94,8 @@ def write_config(
         raise Refusal(f"{output} exists, and is never overwritten. Name another file with -o.") from None
     name = shlex.quote(str(output))
     return (
-        f"Wrote {output}.\n{check}Next: contract-gateway run {name} --teleoperation, and contract-gateway doctor {name}"
+        f"Wrote {output}.\n{check}Next: contract-gateway run {name} --teleoperation, "
+        f"and contract-gateway doctor {name} --teleoperation"
     )
 
 

@@ -109,6 +109,10 @@ def _ranges(arm: Arm, servos: calibrations.Calibration, units: Units) -> dict[st
     known = calibrations.ranges(servos, units) if arm.port else {}
     if arm.port and arm.joints and set(arm.joints) != set(known):
         raise Refusal(f"`joints` must list all of {', '.join(known)}, as {arm.calibration} does, or none.")
+    if arm.port and any(joint.range for joint in arm.joints.values()):
+        raise Refusal(
+            f"With `port`, each `range` comes from {arm.calibration}. Leave it out, or calibrate a narrower one."
+        )
     ranges = {}
     for name in arm.joints or known:
         ends = known.get(name) or arm.joints[name].range

@@ -38,7 +38,7 @@ class ArmNode:
         self._names = [names[joint] for joint in joints]
         self._columns = [commanded.index(joint) for joint in joints]
         self._rest = np.array([rest[joint] for joint in joints])
-        self._parked_at = -math.inf
+        self._parked_at = self._decided_at = -math.inf
         self._error = ""
 
         node = shell.node
@@ -75,6 +75,8 @@ class ArmNode:
             # The gate latches on a second publisher, but only we can keep that one's commands from the servos.
             if self._contested():
                 raise Refusal(f"{self._topic} has more than one publisher. Stop all but the gate.")
+            if time.monotonic() - self._decided_at > self._patience:
+                raise Refusal(f"the gate is not running, so it is not the one that publishes on {self._topic}.")
             if len(message.data) != len(self._columns):
                 raise Refusal(f"it has {len(message.data)} values. Send radians for {len(self._columns)} joints.")
             self.arm.command(np.take(message.data, self._columns), time.monotonic())
@@ -91,6 +93,7 @@ class ArmNode:
         decision = step.decision
         if not 0 <= time.monotonic() - decision.time <= self._patience:
             return  # a recording being played
+        self._decided_at = decision.time
         self._parked_at = decision.time if decision.cause in PARKINGS else -math.inf
         if decision.outcome != "hold":  # a hold repeats an old command, which is no reason to turn the torque on
             self.arm.engage()

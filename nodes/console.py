@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 from contract_gateway.config import Config
-from contract_gateway.console.monitor import Monitor, address_file, local
+from contract_gateway.console.monitor import Monitor, address_file
 from contract_gateway.console.server import ConsoleServer
+from contract_gateway.link.security import local
 from contract_gateway.nodes.operator import call
 from contract_gateway.nodes.shell import Shell, main
 

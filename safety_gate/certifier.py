@@ -20,8 +20,9 @@ class Certifier(ABC):
         self.arrays = arrays
 
     @abstractmethod
-    def certify(self, state: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
-        """None when it is safe to run these (K, J) rows, the first of them now, from the (J,) measured `state`.
+    def certify(self, origin: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
+        """None when it is safe to run these (K, J) rows, the first of them now.
 
+        `origin` is the (J,) command that they go on from. The measurement would not do: it sags and trails.
         `estimates` has only the channels that are fresh and valid.
         """

@@ -223,7 +223,8 @@ class Gate:
         # A chunk is judged whole when it arrives, and each row again against the state that it meets.
         rows = schedule.remaining if admitted else target[None]
         fault = limits.position_fault(joints, rows, measured) if admitted else None
-        found.certify("limits", fault or limits.way_fault(self._motion.origin(target, measured), target))
+        origin = self._motion.origin(target, measured)
+        found.certify("limits", fault or limits.way_fault(origin, target))
         if found.cause or self._judge is None or self._by_hand():
             return
         ahead = rows[1:] if len(rows) > 1 else None
@@ -231,7 +232,7 @@ class Gate:
         views, estimates = self._senses.views(now), self._senses.estimates(now)
         for certifier in self._model.certifiers:
             plan = schedule.remaining if len(schedule.remaining) else target[None]
-            found.certify(f"certifier:{certifier.name}", self._judge.certify(certifier, measured, plan, estimates))
+            found.certify(f"certifier:{certifier.name}", self._judge.certify(certifier, origin, plan, estimates))
         for score, fault in self._judge.assess(ask, measured, target, views, estimates, ahead, seams):
             found.scores.append(score)
             found.certify(f"scorer:{score.scorer}", fault)

@@ -74,9 +74,9 @@ class Judge:
             verdicts.append(verdict)
         return verdicts
 
-    def certify(self, certifier: Certifier, state: Floats, rows: Floats, seen: Mapping[str, Estimate]) -> Cause | None:
+    def certify(self, certifier: Certifier, origin: Floats, rows: Floats, seen: Mapping[str, Estimate]) -> Cause | None:
         try:
-            fault = certifier.certify(state, rows, seen)
+            fault = certifier.certify(origin, rows, seen)
             if fault is None or fault.state != "safe":
                 return fault
             failure = "gave a cause, yet called it safe"

@@ -25,9 +25,9 @@ class TargetCertifier(Certifier):
 
     name = "target"
 
-    def certify(self, state: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
+    def certify(self, origin: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
         arrays = self.arrays
-        angles = np.vstack([state, rows]) * arrays["joint_scale"] + arrays["joint_offset"]
+        angles = np.vstack([origin, rows]) * arrays["joint_scale"] + arrays["joint_offset"]
         poses, heights, _ = hand(angles)
         low = heights < CLEAR
         entries = 1 + np.flatnonzero(~low[:-1] & low[1:] & (angles[1:, 5] > OPEN))

@@ -220,6 +220,28 @@ def test_after_a_power_cut_the_old_command_holds_the_arm_where_it_fell(bench, bu
     assert all(bus.torque) and bus.servos["gripper"]["protection_current"] == 250
 
 
+def test_after_a_power_cut_no_command_of_a_hold_closes_the_gripper_or_moves_a_joint(bench, bus):
+    bench.run(0.1, RAISED)
+    bus.power_cycle()
+    bench.run(0.02)
+    bus.frozen, bus.servos["gripper"]["position"] = True, 2500  # prised open
+    lying = [servo["position"] for servo in bus.servos.values()]
+    bench.run(0.2, RAISED + 0.05)  # as when the gate cuts its command
+    assert [servo["goal"] for servo in bus.servos.values()] == lying and all(bus.torque)
+    bench.arm.engage()
+    bench.run(0.1, RAISED + 0.05)
+    assert bus.goals == pytest.approx(RAISED + 0.05, abs=TICK)
+
+
+def test_a_gripper_that_overheats_gets_no_further_goal(bench, bus):
+    bench.run(0.1, RAISED)
+    bus.servos["gripper"]["status"] = 0x04
+    bench.run(0.02)
+    bus.log.clear()
+    bench.run(0.2, RAISED)
+    assert "Overheating: gripper" in bench.reading.error and bus.log == []
+
+
 def test_another_arm_plugged_into_the_same_port_is_not_driven(bench, bus):
     bench.run(0.1, RAISED)
     bus.unplug()

@@ -1,9 +1,12 @@
 """Configs as people write them."""
 
+import json
+
 import pytest
 import toy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scene import NAMES
 
 from contract_gateway.config import CONFIGS, load_config
 from contract_gateway.robot import Robot
@@ -66,6 +69,13 @@ def test_a_mistake_is_named(tmp_path, content, words):
         read(tmp_path, content)
 
 
+def test_a_range_that_our_own_driver_would_ignore_is_refused(tmp_path):
+    servo = {"drive_mode": 0, "homing_offset": 0, "range_min": 900, "range_max": 3000}
+    (tmp_path / "arm.json").write_text(json.dumps({name: servo | {"id": n} for n, name in enumerate(NAMES, 1)}))
+    with pytest.raises(Refusal, match="each `range` comes from"):
+        Robot.from_config(load_config(toy.write_config(tmp_path, arm={"port": "none", "calibration": "arm.json"})))
+
+
 def test_paths_count_from_the_config_and_may_have_a_tilde_or_spaces(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/a b")
     (tmp_path / "my policy.py").touch()
@@ -73,7 +83,9 @@ def test_paths_count_from_the_config_and_may_have_a_tilde_or_spaces(tmp_path, mo
     config = load_config(toy.write_config(tmp_path, gate="my gates/a.gate", policy=policy))
     assert (config.gate, str(config.policy.python)) == (tmp_path / "my gates/a.gate", "/home/a b/env/bin/python")
     assert config.policy.source == f"{tmp_path}/my policy.py:Mine"
-    for source in ("package.module:Mine", "openpi://127.0.0.1:8000"):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "package").mkdir()
+    for source in ("package:Mine", "package.module:Mine", "openpi://127.0.0.1:8000"):
         assert load_config(tmp_path / "robot.yaml", source).policy.source == source
 
 

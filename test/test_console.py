@@ -19,12 +19,13 @@ from browsing import HOSTILE, chromium, tab
 from live import cli
 
 from contract_gateway.config import CONFIGS, Camera, Link, load_config
-from contract_gateway.console.monitor import Monitor, address_file, local
+from contract_gateway.console.monitor import Monitor, address_file
 from contract_gateway.console.server import ConsoleServer
 from contract_gateway.contract.messages import Proposal
 from contract_gateway.gateway import Gateway
 from contract_gateway.link import protocol, security
 from contract_gateway.link.client import LinkClient
+from contract_gateway.link.security import local
 from contract_gateway.link.server import LinkServer
 from contract_gateway.processes import processes
 from contract_gateway.supervisor import Supervisor

@@ -229,6 +229,24 @@ def test_a_wrapped_followers_latch_survives_a_restart_and_has_an_exit(domain, tm
         assert goals(bus, "shoulder_lift")[-1] == pytest.approx(folded, abs=30)
 
 
+def test_a_wrapped_follower_that_was_moved_without_power_is_not_pulled_back(domain, tmp_path):
+    pose = in_units(stirring(0.3))
+    with emulated(tmp_path) as bench:
+        bus, pan = bench.bus, bench.bus.servos["shoulder_pan"]
+        with wrapped(bench) as arm:
+            drive(arm, pose, lambda applied: np.allclose(applied, pose))
+            arm.order("stop")
+            bus.silent = True
+            drive(arm, pose, lambda _: arm.last.fault and "cannot be read" in arm.last.fault.detail)
+            bus.power_cycle()
+            pan["goal"], bus.silent = 2900, False
+            drive(arm, pose, lambda _: not arm.last.fault)
+            time.sleep(0.3)
+            assert not any(bus.torque)
+        with wrapped(bench, unlatch="reset"):
+            assert pan["goal"] == pytest.approx(pan["position"], abs=60) and pan["goal"] < 2800 and all(bus.torque)
+
+
 def test_a_wrapped_follower_takes_a_policy_only_behind_a_gate(domain, tmp_path):
     with emulated(tmp_path) as bench:
         gate, checkpoint = gate_and_checkpoint(tmp_path, bench.calibration)

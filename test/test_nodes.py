@@ -18,6 +18,7 @@ from scene import NAMES
 
 pytest.importorskip("rclpy")
 
+from emulated import emulated
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, String
@@ -178,6 +179,22 @@ def test_the_recorder_does_not_pass_for_a_controller(domain, tmp_path):
         arm_is("unknown")
         node.node.create_subscription(Float64MultiArray, topic, print, 1)
         arm_is("safe")
+
+
+def test_while_no_gate_runs_a_lone_publisher_moves_nothing(domain, tmp_path):
+    pytest.importorskip("rustypot")
+    with emulated(tmp_path) as bench, ros_node() as shell:
+        wanted = [each for each in processes(bench.config, teleoperation=True) if each.name == "arm_0"]
+        rival = shell.node.create_publisher(Float64MultiArray, "/follower/forward_controller/commands", 1)
+        with Supervisor(wanted):
+            for _ in range(600):
+                time.sleep(0.05)
+                if rival.get_subscription_count():
+                    break
+            for _ in range(20):
+                rival.publish(Float64MultiArray(data=[0.3] * 6))
+                time.sleep(0.05)
+            assert rival.get_subscription_count() and bench.bus.log == []
 
 
 def test_the_threshold_is_no_ros_parameter(domain, tmp_path, toy_gate):

@@ -310,6 +310,12 @@ def test_a_stamp_that_cannot_be_a_capture_time_gives_way_to_arrival(desk, clock)
     assert desk.run(6) == [None] * 5 + ["stale"]
 
 
+def test_old_evidence_whose_stamp_jitters_stays_old(desk):
+    captured, random = desk.wall, np.random.default_rng(0)
+    desk.stamp = lambda: captured + random.normal(0, 2e-5)
+    assert None not in desk.run(30)[10:]
+
+
 @pytest.mark.parametrize("clock", ["another epoch", "an hour ahead"])
 def test_growing_delay_counts_on_any_clock(desk, clock):
     start = desk.now

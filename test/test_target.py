@@ -20,6 +20,7 @@ from safety_gate.errors import Refusal
 from safety_gate.estimate import BASE, Estimate, Frame, Hypothesis, Miss
 from safety_gate.events import Channel
 from safety_gate.frames import flat
+from safety_gate.outcome.grasp import CLEAR, hand
 
 HERE, THERE = (0.22, 0.03, 0.0125), (0.22, 0.11, 0.0125)
 STOPS = route.poses(np.array(HERE))
@@ -60,6 +61,17 @@ def decide(estimate, channel=FRESH, stops=(0, 1)):
 )
 def test_a_descent_is_certified_by_hypotheses_and_observability(estimate, state):
     assert decide(estimate) == state
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_an_arm_that_sags_does_not_slip_down_in_short_chunks(rows):
+    scene = Scene(layout=GUARDED.layout, certifiers=GUARDED.certifiers)
+    scene.session = replace(POLICY, max_age=POLICY.max_age | {"cube": 0.2}, optional=("cube",))
+    scene.position, scene.sag[1], way = STOPS[0], -3.0, np.linspace(*STOPS[:2], 60)
+    for step in range(len(way)):
+        scene.tick(way[step : step + rows])
+    heights = hand(route.UNITS.to_radians([scene.position, *(each.command for each in scene.decisions)]))[1]
+    assert heights[0] < CLEAR <= heights[1:].min()
 
 
 def test_setting_a_load_down_and_letting_go_needs_no_evidence():

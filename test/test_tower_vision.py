@@ -65,6 +65,16 @@ def test_the_markers_bring_back_the_frame_after_the_camera_is_knocked(seen):
     assert read(knocked, reader).face == pytest.approx(before.face, abs=1.5)
 
 
+def test_a_target_is_forgotten_once_another_tower_has_stood_there_for_two_seconds(seen):
+    picture = seen[1]
+    for seed in range(4):
+        reader = TowerReader()
+        with closing(Scene(seed, "loose")) as scene:
+            assert not reader.read(scene.render(CAMERA), 100.0).problem
+        estimates = [reader.read(picture, 100 + step / 2) for step in range(1, 7)]
+        assert estimates[-1].values == pytest.approx(TowerReader().read(picture).values, abs=0.5)
+
+
 def test_photographs_are_validated_against_what_the_operator_built(seen, tmp_path):
     tower, picture, _ = seen
     large = cv2.GaussianBlur(cv2.resize(picture, (1280, 960)), (0, 0), 1.5)

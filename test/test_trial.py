@@ -145,6 +145,8 @@ def test_a_gate_policy_or_config_swapped_after_the_plan_is_refused(folder, name)
         (("--familiar", "other=999999999"), {}, "at most 10000"),
         (("--min-reduction", "80"), {}, "min_reduction"),
         (("--alpha", "nan"), {}, "alpha"),
+        (("--policy", "nowhere"), {}, "no policy nowhere"),
+        ((), {"scene": "no.such:Thing"}, "Cannot load the scene"),
     ],
 )
 def test_a_bad_plan_is_refused(folder, more, options, message):

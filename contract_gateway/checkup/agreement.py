@@ -9,12 +9,12 @@ import msgspec
 
 from contract_gateway.checkup.findings import Finding, ok, problem, warning
 from contract_gateway.config import Config, Link
-from contract_gateway.console.monitor import local
 from contract_gateway.contract import handshake
 from contract_gateway.contract.declaration import Declaration
 from contract_gateway.latch_file import LatchFile
 from contract_gateway.link import security
 from contract_gateway.link.client import LinkClient, LinkDown
+from contract_gateway.link.security import local
 from contract_gateway.processes import OTHER_PYTHON
 from contract_gateway.robot import Robot
 from contract_gateway.terms import Terms

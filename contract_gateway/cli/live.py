@@ -59,6 +59,7 @@ def policy(
 
     from contract_gateway.config import Link, PolicySection, load_config
     from contract_gateway.host import stop_flag
+    from contract_gateway.link.security import local
     from contract_gateway.policies.consumer import consume
     from contract_gateway.policies.loading import load_policy
 
@@ -68,7 +69,8 @@ def policy(
     section = loaded.policy if loaded else PolicySection(source=os.path.expanduser(source))  # noqa: PTH111 (or a URL)
     dropped = (*section.dropped, *(drop or ()))
     section = replace(section, task=task or section.task, data=data or section.data, dropped=dropped)
-    link = loaded.link if loaded and not connect else Link(endpoint=connect, keys=keys.expanduser() if keys else None)
+    given = Link(endpoint=connect, keys=keys.expanduser() if keys else None)
+    link = local(loaded.link) if loaded and not connect else given
     consume(load_policy(section), link, stopping, jpeg)
 
 

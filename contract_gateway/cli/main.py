@@ -62,6 +62,8 @@ def main() -> None:
 
         if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
             print(f'This needs {error.name}. In the checkout: pip install ".[{EXTRAS[error.name]}]"', file=sys.stderr)
+        elif isinstance(error, RuntimeError) and "home directory" in str(error):
+            print("A path starts with ~NAME, and there is no such user.", file=sys.stderr)
         elif isinstance(error, Refusal | OSError):
             print(error, file=sys.stderr)
         else:

@@ -24,9 +24,10 @@ def status(
     from rich.live import Live
 
     from contract_gateway.config import Link, load_config
-    from contract_gateway.console.monitor import Monitor, address_file, local
+    from contract_gateway.console.monitor import Monitor, address_file
     from contract_gateway.console.terminal import render
     from contract_gateway.host import stop_flag
+    from contract_gateway.link.security import local
 
     stopping, terminal = stop_flag(), Console()
     with ExitStack() as stack:

@@ -36,6 +36,10 @@ def plan(
     """Fix the scenarios, the gates and the verdict's thresholds."""
     from contract_gateway.evaluation.trial.plan import Criteria, Validation, draw_scenarios, read_json, write_plan
 
+    if scene:
+        from contract_gateway.evaluation.trial.simulated import load_scene
+
+        load_scene(scene)  # a plan can never be corrected
     made = write_plan(
         folder,
         config,

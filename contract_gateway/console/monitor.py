@@ -16,11 +16,6 @@ def address_file() -> Path:
     return host.runtime_folder() / f"console-{host.domain()}"
 
 
-def local(link: Link) -> Link:
-    """A gateway that serves with keys also serves this user on its own host, without them."""
-    return Link() if link.keys else link
-
-
 class Monitor:
     def __init__(self, link: Link) -> None:
         self._link, self._lock = link, threading.Lock()

@@ -11,7 +11,7 @@ class StampReader:
 
     def __init__(self) -> None:
         self._stamp = -math.inf
-        self._arrived = 0.0
+        self._arrived = self._latency = 0.0
         self._best = math.inf  # the smallest arrival-minus-stamp so far: any more than this is delay
 
     def latency(self, stamp: float, now: float, wall: float) -> float:
@@ -20,6 +20,8 @@ class StampReader:
         offset = now - stamp
         self._best = offset if backwards else min(offset, self._best + DRIFT * (now - self._arrived))
         self._stamp, self._arrived = stamp, now
-        if stamp <= 0 or backwards:
-            return 0.0
-        return max(offset - self._best, wall - stamp if wall - stamp <= PLAUSIBLE else 0.0)
+        if stamp <= 0:
+            self._latency = 0.0
+        elif not backwards:  # a step back tells nothing, and must not make old evidence fresh
+            self._latency = max(offset - self._best, wall - stamp if wall - stamp <= PLAUSIBLE else 0.0)
+        return self._latency

@@ -34,7 +34,7 @@ def diagnose(
     """Every method but `history` is a published baseline, which is fitted on the good runs in `fit_on`."""
     if (method == "history") == (fit_on is not None):
         raise Refusal("--fit-on DATA and --method ridge, joint or conditional go together. Give both or neither.")
-    schema = msgspec.structs.replace(gate.provenance.schema, cameras={})
+    schema = msgspec.structs.replace(gate.provenance.schema, cameras={}, estimates={})
     selection = Selection.matching(data, episodes, schema, "the gate file", config)
     judge: Callable[[Episode], Finding | None]
     if method != "history" and fit_on is not None:

@@ -66,7 +66,8 @@ class Injection:
     def span(self, layout: Layout, episode: Episode) -> slice:
         passing = self.name in (*DEGRADATIONS, *OUTAGES) and self.name != "missing"
         seconds, start, length = self.seconds or PASSING * passing, action_faults.onset(episode), len(episode.states)
-        return slice(start, min(length, start + layout.steps(seconds)) if seconds else length)
+        steps = layout.steps(min(seconds, length / layout.rate)) if seconds else length
+        return slice(start, min(length, start + steps))
 
     def moments(self, model: GateModel, layout: Layout, episode: Episode, index: int) -> Iterator[Moment]:
         name, span = self.name, self.span(layout, episode)

@@ -19,8 +19,8 @@ OVERHANG = 15 * DEGREE  # past its range, a joint that gets torque is pulled bac
 FRESH = 0.1  # s for which a reading is evidence that the bus works
 LINGER = 0.2  # s for which an overload is reported: the next goal clears the servo's own flag
 
-ENCODER_ALARM = 0x02
-STRAIN_ALARMS = 0x04 | 0x08 | 0x20  # temperature, current, load
+ENCODER_ALARM, HEAT_ALARM = 0x02, 0x04
+STRAIN_ALARMS = HEAT_ALARM | 0x08 | 0x20  # and current, and load
 
 
 class Reading(NamedTuple):
@@ -60,6 +60,7 @@ class Arm:
         self._following = False  # False from a break in the commands until the goals have caught up with them
         self._asked: Ticks | None = None  # the last command
         self._asked_blind = False  # it dates from before the arm was last lost or limp
+        self._fell = False  # it has been limp since a command, and nobody has chosen to move it from there yet
         self._cut: Ticks | None = None  # the goals of a hold, until the servos confirm them
         try:
             self._servos.call_roll()
@@ -78,6 +79,7 @@ class Arm:
             if self._state is not None and (self._state.powered & ~state.powered).any():
                 self._lose_track()
             self._state, self._read_at = state, now
+            self._fell |= self._asked is not None and not state.powered.all()
             silent = self._commanded_at is not None and now - self._commanded_at > self._patience
             if silent or self._cut is not None:
                 self._hold(state)
@@ -124,8 +126,8 @@ class Arm:
         self._servos.release()
 
     def engage(self) -> None:
-        """Accepts commands again. The first one turns the torque on, where the arm then is."""
-        self.released = False
+        """Follows commands again after a release or a power cut. The first turns the torque on, where the arm is."""
+        self.released = self._fell = False
 
     def close(self) -> None:
         """Stops a move under way and frees the port. The torque stays as it is."""
@@ -154,6 +156,9 @@ class Arm:
     def _check_positions(self, state: State) -> None:
         if bad := self._named((state.alarms & ENCODER_ALARM != 0) | (state.positions >> 12 != 0)):
             raise Refusal(f"No valid position from {', '.join(bad)}. Rest the arm and switch its power off and on.")
+        # A gripper's overload is no fault, and each further goal would undo its servo's own protection.
+        if hot := self._named((state.alarms & HEAT_ALARM != 0) & ~self._body):
+            raise Refusal(f"Overheating: {', '.join(hot)}. Free it of its load, and let it cool.")
         outside = abs(state.positions - self._clamp(state.positions)) > OVERHANG
         if not self.released and (bad := self._named(outside & ~state.powered)):
             raise Refusal(f"Limp, and far outside the calibrated range: {', '.join(bad)}. Move it back by hand.")
@@ -167,6 +172,8 @@ class Arm:
         start = np.where(state.powered, held, self._clamp(state.positions))
         self._servos.power(start, ~state.powered)
         self._state = state._replace(powered=np.ones_like(state.powered))
+        if self._fell:
+            return start
         if (abs(target - start)[self._body] <= BAND).all():
             self._following = True
             return target

@@ -16,6 +16,7 @@ from contract_gateway.jenga.geometry import LAYERS, SLOTS
 from contract_gateway.jenga.state import CAMERA, CHANNEL, EMPTY, OCCUPIED, UNKNOWN, TowerState
 from contract_gateway.jenga.vision import TowerReader
 from contract_gateway.recordings.files import reading
+from safety_gate.errors import Refusal
 from safety_gate.layout import Pixels
 
 CASES = 20
@@ -66,7 +67,10 @@ def photographs(path: Path) -> Iterator[tuple[Truth, Pixels]]:
     with reading(path, "docs/jenga.md shows its form.", yaml.YAMLError, msgspec.ValidationError, RecursionError):
         truths = msgspec.convert(yaml.safe_load(path.read_bytes()), list[Truth])
     for truth in truths:
-        yield truth, images.from_compressed((path.parent / truth.picture).read_bytes())
+        try:
+            yield truth, images.from_compressed((path.parent / truth.picture).read_bytes())
+        except Refusal as refusal:
+            raise Refusal(f"{path.parent / truth.picture}: {refusal}.") from None
 
 
 def renderings(seed: int) -> Iterator[tuple[Truth, Pixels]]:

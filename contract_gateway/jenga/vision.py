@@ -26,6 +26,7 @@ FLUSH = 0.004  # m: a target this close to its slot has not been pushed yet
 ASIDE = 0.015  # m that a target can stray from its line as it comes out
 SPAN = 0.19  # s: the least time over which the top's speed is taken, so that a pixel's noise is no speed
 LEAST_SEEN = 9  # stickers
+MEMORY = 2.0  # s for which a target that is out of sight stays the target; after that the tower may be another
 
 _LAYER = np.repeat(np.arange(LAYERS), SLOTS)
 _Z = (_LAYER + 0.5) * HEIGHT
@@ -43,7 +44,7 @@ class TowerReader:
         self._pictures = 0
         self._fit: Floats | None = None
         self._target: int | None = None
-        self._travel = 0.0
+        self._travel = self._confirmed = 0.0
         self._tops: deque[tuple[float, complex]] = deque()
 
     def read(self, picture: Pixels, now: float = 0.0) -> Estimate:
@@ -51,6 +52,8 @@ class TowerReader:
         if self._frame is None or self._pictures % RECHECK == 0:
             self._frame = board.locate(picture, self._frame)
         self._pictures += 1
+        if now - self._confirmed > MEMORY:
+            self._target = None
         if (frame := self._frame) is None:
             return Estimate(problem="fewer than three of the board's markers can be read. Clear the camera's view.")
         hsv = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2HSV), np.uint8)
@@ -64,6 +67,8 @@ class TowerReader:
         seen = self._follow_target(frame, _stickers(hsv, MAGENTA), ends, fit[1] / abs(fit[1]), matched)
         if self._target is None:
             return Estimate(problem="no block in the tower has the target's magenta sticker.")
+        if seen and not matched[self._target]:
+            self._confirmed = now
         # A sticker that no slot accounts for is on a shifted block, which may be any missing one of its colour.
         strays = np.array([len(own) > matched[colour == _LAYER % 2].sum() for colour, own in enumerate(stickers)])
         empty = _see_in(frame, hsv, ends, matched) & ~strays[_LAYER % 2]

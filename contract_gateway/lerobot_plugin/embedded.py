@@ -33,6 +33,7 @@ class Embedded:
         self._proposals: list[Proposal] = []
         self._orders: deque[tuple[Order, Future[Decision]]] = deque()
         self._captured: dict[str, float] = {}
+        self._lost = False
         self._radians = dict.fromkeys(self._schema.joints, math.nan)
         self.gateway, self._runner = Gateway(terms), Runner(terms)
         self._server = LinkServer(self.gateway, link, self._proposals.append)
@@ -73,7 +74,9 @@ class Embedded:
         contract = self.gateway.tick(now := time.monotonic())
         step = self._runner.step(now, contract, self._proposals, [*notices, *(Ordered(order) for order, _ in orders)])
         self._proposals.clear()
-        if step.decision.command is not None:
+        # An arm that could not be read may have fallen without power, and a hold's old command would snap it back.
+        self._lost = self._lost and step.decision.outcome == "hold"
+        if step.decision.command is not None and not self._lost:
             try:
                 self._robot.send_action(dict(zip(self._keys, step.decision.command, strict=True)))
             except Exception as error:  # whatever the robot's driver raises; the servos keep their last goal
@@ -94,6 +97,7 @@ class Embedded:
             radians = self._units.to_radians([seen[key] for key in self._keys]).tolist()
         except Exception as error:  # left to LeRobot, it would end the run and turn the torque off
             stamper.joints(time.monotonic(), self._radians, problem=f"the robot cannot be read: {error}")
+            self._lost = True
             return
         now, self._radians = time.monotonic(), dict(zip(self._schema.joints, radians, strict=True))
         stamper.joints(now, self._radians, now - began)

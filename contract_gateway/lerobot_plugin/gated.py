@@ -149,9 +149,12 @@ def _arms(robot: Any) -> dict[str, Any]:
 def _configure_if_limp(arm: Any) -> None:
     """LeRobot configures with the torque off, which would drop an arm that an earlier run left holding."""
     motors = getattr(getattr(arm, "bus", None), "motors", {})
-    feetech = motors and all(motor.model.startswith("sts") for motor in motors.values())
-    if not (feetech and all(arm.bus.sync_read("Torque_Enable", normalize=False).values())):
-        type(arm).configure(arm)
+    if motors and all(motor.model.startswith("sts") for motor in motors.values()):
+        if any(arm.bus.sync_read("Torque_Enable", normalize=False).values()):
+            return
+        # It then turns the torque on, toward whatever goals the servos had before the arm was moved by hand.
+        arm.bus.sync_write("Goal_Position", arm.bus.sync_read("Present_Position", normalize=False), normalize=False)
+    type(arm).configure(arm)
 
 
 def _config(settings: GatedConfig, robot: Any, arms: dict[str, Any]) -> Config:
@@ -166,7 +169,8 @@ def _config(settings: GatedConfig, robot: Any, arms: dict[str, Any]) -> Config:
         degrees = getattr(own, "use_degrees", None)
         if degrees is not None and units != (right := "degrees" if degrees else "normalized"):
             raise Refusal(f"The robot has use_degrees: {degrees}, so pass --robot.units={right}.")
-        joints = {key.removesuffix(".pos"): Joint(range=(-math.pi, math.pi)) for key in arm.action_features}
+        joint = Joint(range=None if arm.calibration else (-math.pi, math.pi))
+        joints = {key.removesuffix(".pos"): joint for key in arm.action_features}
         sections.append(
             Arm(
                 prefix=prefix,

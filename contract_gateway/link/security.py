@@ -57,3 +57,8 @@ def _read(path: Path) -> tuple[bytes, bytes]:
     except (OSError, ValueError) as error:
         raise Refusal(f"Cannot read the key {path}: {error}. `contract-gateway keys DIR` makes it.") from None
     return public, secret or b""
+
+
+def local(link: Link) -> Link:
+    """A gateway that serves with keys also serves this user on its own host, without them."""
+    return Link() if link.keys else link

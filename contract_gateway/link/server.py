@@ -38,7 +38,7 @@ class LinkServer:
             self.socket.maxmsgsize = protocol.MAX_REQUEST
             self.socket.heartbeat_ivl, self.socket.heartbeat_timeout = protocol.PING, protocol.PING_TIMEOUT
             if link.keys:
-                # For the console and `status`. Each bind keeps the options that the socket had at the time.
+                # For this host's own consumers. Each bind keeps the options that the socket had at the time.
                 if link.endpoint:
                     self._bind(security.endpoint_of(Link()), stack)
                 stack.callback(security.guard_server(self.socket, link.keys).stop)

@@ -99,7 +99,8 @@ def write_gate(path: Path, model: GateModel, provenance: Provenance, guidance: A
             file.write(safetensors.numpy.save(arrays, {"contract_gateway": header, "digest": _digest(header, arrays)}))
             file.flush()
             os.fsync(file.fileno())
-        os.link(file.name, path)  # unlike a rename, this fails if the name was taken meanwhile
+        path.touch(exist_ok=False)  # the name may have been taken meanwhile, and not every disk has hard links
+        Path(file.name).replace(path)
     return read_gate(path)
 
 

@@ -16,6 +16,7 @@ from lerobot.processor import RenameObservationsProcessorStep
 from contract_gateway.progress import bars
 from contract_gateway.recordings.dataset import Dataset
 from contract_gateway.recordings.dataset_info import ACTION, STATE
+from contract_gateway.recordings.gate_file import refuse_existing
 from safety_gate.errors import Refusal
 from safety_gate.layout import Floats
 
@@ -32,8 +33,7 @@ def train_act(data: Path, output: Path, estimate: str, reads: int, steps: int = 
     dataset = Dataset(data)
     if estimate not in dataset.schema.estimates:
         raise Refusal(f"{data} was recorded without the estimated channel `{estimate}`, which this policy reads.")
-    if output.exists():
-        raise Refusal(f"{output} already exists, and a checkpoint is never overwritten. Choose another name.")
+    refuse_existing(output)
     rows = round(CHUNK * dataset.schema.rate)
     samples = _samples(dataset, estimate, rows)
     flat = {key: values.reshape(-1, values.shape[-1]) for key, values in samples.items()}

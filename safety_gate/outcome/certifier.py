@@ -27,8 +27,8 @@ class OutcomeCertifier(Certifier):
     def radians(self, values: Floats) -> Floats:
         return np.asarray(values * self.arrays["joint_scale"] + self.arrays["joint_offset"])
 
-    def certify(self, state: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
-        pose = grasp.commanded(self.radians(state), self.radians(rows))
+    def certify(self, origin: Floats, rows: Floats, estimates: Mapping[str, Estimate]) -> Cause | None:
+        pose = grasp.commanded(self.radians(origin), self.radians(rows))
         if pose is None:
             return None
         if isinstance(pose, str):

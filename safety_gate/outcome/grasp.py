@@ -38,9 +38,9 @@ def among_objects(poses: Floats, heights: Floats) -> Mask:
     return np.asarray(near & (heights < CLEAR))
 
 
-def commanded(state: Floats, rows: Floats) -> Floats | str | None:
-    """The grasp in these (K, 6) rows after the measured `state`, or how they depart from one. None: they stay clear."""
-    angles = np.vstack([state, rows])
+def commanded(origin: Floats, rows: Floats) -> Floats | str | None:
+    """The grasp in these (K, 6) rows after the command `origin`, or how they depart from one. None: they stay clear."""
+    angles = np.vstack([origin, rows])
     poses, heights, tilts = hand(angles)
     inside = among_objects(poses, heights)
     low = 1 + np.flatnonzero(inside[1:])
@@ -51,7 +51,7 @@ def commanded(state: Floats, rows: Floats) -> Floats | str | None:
     wide, raised = jaw > WIDE - OFF_JAW, depth > OFF_HEIGHT
     departures = {
         "tilts the hand": np.abs(tilts[low]) > OFF_ANGLE,
-        "moves sideways": np.abs(poses[low] - grasp) > (OFF_COLUMN, OFF_COLUMN, OFF_ANGLE),
+        "moves sideways": np.abs(poses[inside] - grasp) > (OFF_COLUMN, OFF_COLUMN, OFF_ANGLE),
         "goes too low": depth < -OFF_HEIGHT,
         "opens the jaws too far": jaw[low] > WIDE + OFF_JAW,
         "comes down without opening the jaws": ~inside[low - 1] & ~wide[low],

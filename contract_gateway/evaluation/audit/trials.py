@@ -9,13 +9,13 @@ import numpy as np
 from msgspec import structs
 from numpy.random import Generator
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
 
 from contract_gateway.config import Config
 from contract_gateway.contract import degradations, handshake, interventions
 from contract_gateway.contract.degradations import Slot
 from contract_gateway.evaluation.audit.results import Arm
 from contract_gateway.evaluation.audit.subject import seed_all
+from contract_gateway.evaluation.trial.verdict import mcnemar
 from contract_gateway.policies.base import Observation, Policy
 from contract_gateway.recordings.gate_file import read_gate
 from contract_gateway.robot import Robot
@@ -138,6 +138,6 @@ def _truth(scene: LookAlike) -> Estimate:
 def _tally(full: list[Outcome], outcomes: list[Outcome]) -> Arm:
     changes = [a.success - b.success for a, b in zip(full, outcomes, strict=True)]
     lost, won, grasps = changes.count(1), changes.count(-1), [each.on_cube for each in outcomes]
-    p = float(binomtest(lost, lost + won).pvalue) if lost + won else 1.0
+    p = mcnemar(lost, won, "two-sided")
     successes = sum(each.success for each in outcomes)
     return Arm(successes, (lost - won) / len(full), p, grasps.count(True), grasps.count(False))

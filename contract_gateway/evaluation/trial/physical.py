@@ -25,7 +25,7 @@ def operator(folder: Path, plan: Plan) -> Callable[[str, int], Run]:
             with Supervisor(wanted) as supervisor:
                 console.print(f"Give it {plan.seconds:g} s. Your answers end the run.")
                 outcome = Prompt.ask("How did it end?", choices=list(get_args(Outcome)), console=console)
-                blocked = Confirm.ask("Did a scorer veto, or the gate latch?", console=console)
+                blocked = Confirm.ask("Did a scorer or certifier veto, or the gate latch?", console=console)
                 if supervisor.poll() is not None:
                     raise Refusal("A process ended during the run, so it was not recorded. Mend that, and run again.")
         except EOFError:

@@ -130,6 +130,8 @@ def write_plan(
     source = loaded.policy.source
     if not source:
         raise Refusal("A trial needs a policy. Give --policy, or `policy: source:` in the config.")
+    if ":" not in source and not Path(source).exists():
+        raise Refusal(f"There is no policy {source}. Correct --policy.")
     for name in loaded.estimates:
         if not any(each.estimate == name and each.passed and (scene or not each.simulated) for each in validations):
             raise Refusal(

@@ -57,14 +57,18 @@ def perform(stage: Stage, terms: Terms, policy: Policy, seconds: float) -> list[
     return ticks
 
 
-def simulator(folder: Path, plan: Plan) -> Callable[[str, int], Run]:
+def load_scene(name: str) -> Callable[..., Stage]:
     try:
-        scene = pkgutil.resolve_name(plan.scene or "")
+        scene = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise Refusal(f"Cannot load the scene {plan.scene}: {error}. Is its module on PYTHONPATH?") from None
+        raise Refusal(f"Cannot load the scene {name}: {error}. Is its module on PYTHONPATH?") from None
     if not (isinstance(scene, type) and issubclass(scene, Stage)):
-        raise Refusal(f"The scene {plan.scene} must be a class that extends {__name__}.Stage.")
-    build: Callable[..., Stage] = scene
+        raise Refusal(f"The scene {name} must be a class that extends {__name__}.Stage.")
+    return scene
+
+
+def simulator(folder: Path, plan: Plan) -> Callable[[str, int], Run]:
+    build = load_scene(plan.scene or "")
     configs = {arm: plan.configure(folder, arm) for arm in plan.arms}
     terms = {arm: Terms.from_config(config) for arm, config in configs.items()}
     policy = load_policy(configs[CONTROL].policy)
@@ -86,9 +90,8 @@ def _summary(arm: str, number: int, outcome: Outcome, decisions: list[Decision])
     for score in (score for decision in decisions for score in decision.scores if math.isfinite(score.value)):
         peaks[score.scorer] = max(peaks.get(score.scorer, 0.0), round(score.value, 3))
     holds = [each for each in decisions if each.outcome == "hold" and each.cause != WAITING]
-    blocks = [
-        each for each in holds if each.latched or (each.cause and each.cause.kind in (*peaks, "detector_failure"))
-    ]
+    learned = {name.partition(":")[2] for each in decisions for name in each.certificates} | {"detector_failure"}
+    blocks = [each for each in holds if each.latched or (each.cause and each.cause.kind in learned)]
     first = next(iter(blocks or holds), None)
     cause = f"{first.time:.1f} s: {first.cause.detail}" if first and first.cause else ""
     return Run(arm, number, outcome, bool(blocks), cause, peaks)

@@ -102,7 +102,7 @@ def _treatment(control: Sequence[Run], treated: Sequence[Run], criteria: Criteri
     blocked = np.array([run.blocked for run in treated])
 
     prevented, caused, both, _ = counts = _table(fell, falls)
-    p_collapses = _mcnemar(prevented, caused, "greater")
+    p_collapses = mcnemar(prevented, caused, "greater")
     shares = _posterior(counts)
     cut = (shares[0] - shares[1]) / (shares[0] + shares[2])
     reduction = _figure((prevented - caused) / (prevented + both), cut) if fell.any() else None
@@ -155,7 +155,7 @@ def _treatment(control: Sequence[Run], treated: Sequence[Run], criteria: Criteri
 
 def _duel(one: Sequence[Run], other: Sequence[Run]) -> Duel:
     first, second, *_ = _table(_ended(one, "collapse"), _ended(other, "collapse"))
-    return Duel((one[0].arm, other[0].arm), (first, second), _mcnemar(first, second, "two-sided"))
+    return Duel((one[0].arm, other[0].arm), (first, second), mcnemar(first, second, "two-sided"))
 
 
 def _ended(runs: Sequence[Run], outcome: str) -> Mask:
@@ -167,7 +167,7 @@ def _table(first: Mask, second: Mask) -> list[int]:
     return [int(cell.sum()) for cell in (first & ~second, ~first & second, first & second, ~first & ~second)]
 
 
-def _mcnemar(first: int, second: int, alternative: str) -> float:
+def mcnemar(first: int, second: int, alternative: str) -> float:
     """The exact test: were there no difference, a pair that differs would go either way like a coin."""
     return float(stats.binomtest(first, first + second, alternative=alternative).pvalue) if first + second else 1.0
 
