@@ -6,6 +6,8 @@
   <maintainer email="maintainers@contract-gateway.example">contract_gateway maintainers</maintainer>
   <license>Apache-2.0</license>
 
+  <exec_depend>builtin_interfaces</exec_depend>
+  <exec_depend>control_msgs</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>rclpy</exec_depend>
@@ -15,6 +17,7 @@
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>trajectory_msgs</exec_depend>
 
+  <!-- The rest of setup.py's list has no rosdep key, or none that is new enough, and comes from pip. -->
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-opencv</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
