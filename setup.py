@@ -35,7 +35,7 @@ setup(
         "numpy>=1.26",
         "opencv-python-headless>=4.10",
         "plotly>=6",
-        "pyarrow>=15",
+        "pyarrow>=15,<26",  # later ones install beside ROS's numpy 1.26, then refuse to import
         "pyyaml>=6",
         "pyzmq>=25",
         "rich>=13",
