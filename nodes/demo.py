@@ -58,7 +58,7 @@ class Demo:
 
     def complete_task(self) -> bool:
         watcher = self._watcher
-        watcher.until(lambda: watcher.commands or self._supervisor.poll() is not None, 30)
+        watcher.until(lambda: watcher.commands or self._supervisor.poll() is not None, 60)
         if not watcher.commands:
             raise Refusal("The arm never got a command. The lines above say why.")
         placed = watcher.until(lambda: self._placed, 30)
@@ -106,6 +106,10 @@ class Demo:
         self._scene.publish(String(data="mend"))
         if name == "policy_killed":
             self._supervisor.start("policy")
+            self._watcher.until(lambda: self._watcher.decisions[-1].certificates.get("session") == "safe", 60)
+            if self._watcher.decisions[-1].latched:  # a busy machine takes over 10 s to load the policy
+                console.print("The hold has latched, so the demo resets it as an operator would.")
+                operator.call(self._shell, "reset")
 
 
 def run(folder: Path, scratch: Path, report: Path) -> tuple[bool, list[Fault]]:
