@@ -127,7 +127,7 @@ def try_episode(
         for name, judge in judges.items():
             began = first_block(judge(faulty), onset(episode), clean[name])
             tally[name, f"{measure}_ever", ""].append(began < math.inf)
-            already = began > last and clean[name][last] and [*islice(judge(faulty), last + 1)][-1]
+            already = began > last and [*islice(judge(faulty), last + 1)][-1]
             tally[name, f"{measure}_under_a_false_block", ""].append(bool(already))
             for part in ("", *filter(None, joints.split(",")), *([f"as {fault}"] if measure == "gross" else [])):
                 tally[name, f"{measure}_in_time", part].append(began <= last)
