@@ -124,6 +124,11 @@ def test_a_position_that_is_clamped_or_held():
     tells(cause, "position_limit", "policy", "unsafe", detail, "shoulder_lift", 460, 100)
 
 
+def test_the_clamped_joint_is_named_rather_than_the_furthest():
+    scene = Scene(limits=altered(LIMITS, high=moved(LIMITS.high, 3, -80)))
+    assert scene.tick(moved(START, 3, 1)).cause.channel == "wrist_flex"
+
+
 def test_a_jump_names_the_joint_that_is_furthest_past_its_own_limit():
     limits = altered(LIMITS, jump=moved(LIMITS.jump, 0, 24))
     cause = Scene(limits=limits).tick([START, START, moved(moved(START, 0, 50), 2, -30)]).cause

@@ -109,7 +109,7 @@ def test_the_threshold_is_locked_once_and_cannot_be_set():
     with pytest.raises(LockError, match="not locked"):
         Gate(unlocked)
     for bad in (calibration(math.inf), calibration(math.nan), calibration(0.0), calibration(other=1.0)):
-        with pytest.raises(LockError):
+        with pytest.raises(LockError, match=r"finite and above zero|exactly this gate's scorers"):
             unlocked.lock(bad)
     with pytest.raises(LockError, match="must be one"):
         GateModel(LAYOUT, LIMITS, START).lock(calibration())
@@ -120,7 +120,7 @@ def test_the_threshold_is_locked_once_and_cannot_be_set():
         with pytest.raises(AttributeError):
             setattr(holder, name, 9.0)
     for change in (lambda: setattr(locked._lock, "_held", None), lambda: delattr(locked._lock, "_held")):
-        with pytest.raises(LockError):
+        with pytest.raises(LockError, match=r"^a locked threshold cannot be (set|removed)$"):
             change()
     with pytest.raises(TypeError):
         locked.scales["dial"] = 9.0
@@ -152,6 +152,7 @@ def test_a_fast_step_is_slewed_and_a_jump_held(step, outcome, sent):
     decision = Scene().running().tick(moved(START, 2, -step))
     assert (decision.outcome, decision.command) == (outcome, pytest.approx(tuple(moved(START, 2, -sent))))
     assert outcome == "execute" or decision.cause.kind == "speed_limit"
+    assert decision.certificates["limits"] == ("unsafe" if outcome == "hold" else "safe")
 
 
 def test_teleoperation_slews_any_speed_and_runs_no_scorer():
@@ -351,8 +352,8 @@ def test_the_way_to_a_far_row_may_not_go_under_the_floor(driver):
 class Verdict(Certifier):
     name = "verdict"
 
-    def certify(self, state, rows, estimates):
-        self.seen = len(rows), dict(estimates)
+    def certify(self, origin, rows, estimates):
+        self.origin, self.seen = origin, (len(rows), dict(estimates))
         return self.answer()
 
 
@@ -377,6 +378,20 @@ def test_a_certifier_must_say_safe_even_in_shadow(answer, state, kind):
     assert (decision.certificates["certifier:verdict"], decision.cause and decision.cause.kind) == (state, kind)
     assert (decision.command is None, verdict.seen) == (kind is not None, (2, scene.estimates))
     assert scene.dial.asked[-1].features["cube"].tolist() == [[7.0]]
+
+
+def test_a_certifier_judges_from_the_last_command_and_is_shown_a_row_that_stays_due():
+    verdict = Verdict(LAYOUT, {})
+    verdict.answer = lambda: None
+    scene = Scene(certifiers=(verdict,)).running()
+    scene.tick(moved(START, 0, 8)), scene.tick()
+    assert (verdict.origin[0], verdict.seen[0]) == (8, 1)
+
+
+def test_a_constraint_that_was_not_checked_is_unknown():
+    decision = Scene(certifiers=(Verdict(LAYOUT, {}),)).tick()
+    unchecked = {name for name, state in decision.certificates.items() if state == "unknown"}
+    assert (unchecked, decision.proposal) == ({"limits", "proposal", "scorer:dial", "certifier:verdict"}, None)
 
 
 def test_a_gate_that_did_not_run_does_not_carry_on_with_its_chunk():

@@ -98,7 +98,8 @@ def test_a_stop_survives_a_restart_and_a_new_session():
 
 
 def test_a_reset_with_nothing_latched_disturbs_nothing():
-    assert Scene().running().order("reset", START).outcome == "execute"
+    decision = Scene().running().order("reset", START)
+    assert (decision.outcome, decision.refusal) == ("execute", "")
 
 
 def test_a_second_publisher_latches_and_must_go_before_a_reset():
@@ -172,7 +173,8 @@ def test_recover_brings_the_arm_back_slowly_and_the_run_goes_on():
     scene.order("reset")
     assert scene.tick(START).outcome == "hold"
     scene.decisions.clear()
-    assert scene.order("recover").errand == "recover"
+    first = scene.order("recover")
+    assert (first.errand, first.outcome, first.refusal) == ("recover", "limit", "")
     while scene.decisions[-1].errand:
         scene.episode += 1
         scene.tick(moved(START, 0, 80))
