@@ -234,3 +234,9 @@ def test_scorers_see_as_much_history_as_there_is_and_a_second_row():
     scene.run(5, START), scene.tick(line(START, 1, 2))
     assert [len(steps.states) for steps in scene.dial.asked] == [1, 2, 3, 4, 4, 4]
     assert scene.dial.asked[-1].ahead.tolist() == [moved(START, 0, 1).tolist()]
+
+
+def test_joints_that_went_stale_between_ticks_are_no_measurement():
+    senses = Senses(LAYOUT, {})
+    senses.take(Sensed(1.0, {"joints": replace(FRESH, age=0.08)}, START), 1.0)
+    assert (senses.read(1.0)[0] is None, senses.read(1.03)[0] is None) == (False, True)
