@@ -46,8 +46,6 @@ def main():
     parser.add_argument("--episodes", type=int, default=40, help="for each arm of the closed loop")
     given = parser.parse_args()
 
-    # First, since LeRobot loads Triton, which crashes if Mesa has rendered before it.
-    act = stock_act(given.seed) if find_spec("lerobot") else None
     started = time.process_time()
     reference = audit(ReferencePolicy(), episodes=given.episodes, seed=given.seed)
     seconds = round(time.process_time() - started, 1)
@@ -72,7 +70,7 @@ def main():
         "behind_the_target_certificate": guarded,
         "calibration": reference.representation.calibration,
         "reference_cpu_s": seconds,
-        "stock_act": act,
+        "stock_act": stock_act(given.seed) if find_spec("lerobot") else None,
     }
     print(json.dumps(msgspec.to_builtins(figures)))
 

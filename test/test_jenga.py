@@ -6,7 +6,6 @@ import pytest
 
 pytest.importorskip("mujoco")
 pytest.importorskip("lerobot")
-pytest.importorskip("torch._dynamo")  # it loads Triton, which crashes if Mesa has rendered first
 
 from contract_gateway.evaluation.trial.plan import read_plan
 from contract_gateway.evaluation.trial.records import read_runs

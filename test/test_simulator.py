@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from contextlib import closing
+from importlib.util import find_spec
 
 import mujoco
 import numpy as np
@@ -122,3 +123,10 @@ def test_without_egl_physics_runs_and_rendering_is_refused(monkeypatch):
     script = "from contract_gateway.sim.world import World; w = World(); w.advance(1); w.render('top')"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "Refusal: the simulator's cameras cannot start egl" in result.stderr
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+def test_torch_can_train_after_a_picture_was_rendered():
+    render = "from contract_gateway.sim.world import World; (world := World()).render('top'); world.close()"
+    train = "import torch; torch.optim.Adam([torch.ones(1, requires_grad=True)]).step()"
+    assert subprocess.run([sys.executable, "-c", f"{render}; {train}"]).returncode == 0

@@ -17,7 +17,6 @@ from safety_gate.scorers.student import embed
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-pytest.importorskip("torch._dynamo")  # it loads Triton, which crashes if Mesa has rendered first
 
 from contract_gateway.training.student import train  # noqa: E402
 from contract_gateway.training.teacher import Teacher  # noqa: E402

@@ -1,6 +1,7 @@
 """Headless pictures of a MuJoCo model."""
 
 import os
+import sys
 from importlib import import_module
 
 import mujoco
@@ -16,6 +17,8 @@ class Renderer:
 
     def __init__(self, model: mujoco.MjModel) -> None:
         os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa's threads cost more than they save on small pictures
+        # Triton crashes if it is loaded after Mesa, since each has its own LLVM. Hidden, torch does without it.
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
         backend = os.environ.get("MUJOCO_GL") or "egl"
         try:
             self._gl = import_module(f"mujoco.{backend}").GLContext(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch._dynamo  # an optimiser would load it later, and its Triton crashes if Mesa has rendered first
 from numpy.typing import ArrayLike
 
 from contract_gateway.grasping.looking import with_view_choice
