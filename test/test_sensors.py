@@ -265,9 +265,12 @@ def test_a_gap_in_the_joints_holds_if_long_and_resumes_smoothly(desk, gap, held)
     assert np.abs(np.diff(desk.commands, axis=0)).max() < 1.001
 
 
-def test_a_wrapped_encoder_is_invalid_until_it_wraps_back_and_no_turn_is_commanded(desk):
+@pytest.mark.parametrize("outage", [1, 60])
+def test_a_wrapped_encoder_is_invalid_until_it_wraps_back_and_no_turn_is_commanded(desk, outage):
     desk.pose[4] = 3.13
     desk.run(3)
+    desk.joints = lambda: [messages.JointState(name=NAMES, position=[math.nan] * 6)]
+    desk.run(outage)
     desk.joints = lambda: [messages.JointState(name=NAMES, position=[*desk.pose[:4], -3.13, desk.pose[5]])]
     assert desk.run(90) == ["invalid"] * 90
     assert "wrist_roll wrapped" in desk.cause.detail

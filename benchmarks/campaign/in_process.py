@@ -48,10 +48,11 @@ class Unreliable(circle.Circle):
 def draw(seed: int) -> list[Fault]:
     """One to three faults that may overlap, and may be there from the start. One in fifty outlasts the latch."""
     choose, faults = random.Random(seed), []
-    for name in choose.sample(sorted(REACTIONS), choose.randint(1, 3)):
+    for name in (names := choose.sample(sorted(REACTIONS), choose.randint(1, 3))):
         start = choose.randint(0, 25)
         length = 320 if choose.random() < 0.02 else choose.randint(1, 40)
-        start = max(start, 3) if name in ("joints wrap", "camera frozen") else start  # these need a good sample first
+        if name == "camera frozen" or (name.startswith("joints") and "joints wrap" in names):
+            start = max(start, 3)  # a freeze or a wrap shows only against a good sample
         faults.append(Fault(name, (start - 0.5) * TICK, (start + length - 0.5) * TICK, REACTIONS[name]))
     return faults
 
@@ -76,7 +77,18 @@ def run(world: World, terms: Terms, seed: int) -> Iterator[str]:
         trace.poses.append((now, circle.UNITS.from_radians(world.positions)))
         if recovered := now > cleared + 0.3 and trace.moving(max(cleared + 0.2, now - 0.3)):
             break
-    return violations(trace, [_once_moving(fault, trace) for fault in faults], recovered)
+    return violations(trace, [_once_moving(_once_seen(fault, faults), trace) for fault in faults], recovered)
+
+
+def _once_seen(fault: Fault, faults: list[Fault]) -> Fault:
+    """One fault can hide another, whose time then runs from when it shows."""
+    start = fault.start
+    for other in faults:
+        if other.name.startswith(f"{fault.name.split()[0]} stop") and other is not fault and other.start <= fault.start:
+            start = max(start, min(other.end, other.start + other.reaction))  # no sample comes, spoiled or not
+        if fault.name == "camera frozen" and other.name in ("camera black", "camera resized") and other.end < fault.end:
+            start = max(start, other.end)  # the pixels change once more
+    return replace(fault, start=start)
 
 
 def _once_moving(fault: Fault, trace: Trace) -> Fault:

@@ -16,6 +16,7 @@ from safety_gate.layout import Layout, Pixels, is_gripper
 # No servo covers LEAP degrees plus LEAP_SPEED degrees a second between two samples.
 LEAP, LEAP_SPEED = 60.0, 600.0
 WRAP = 180.0  # degrees: a leap this large is the encoder wrapping round, and stays invalid until it wraps back
+TURN = 270.0  # the same after a gap in the readings, in which a hand may have turned the joint far
 SETTLE = 0.5  # seconds after which a smaller leap is believed
 ZERO_BAND = 5.0  # degrees from which an arm can really arrive at all zeros
 MOVED = 1.5  # degrees of an arm joint that any camera worth having can see
@@ -177,8 +178,8 @@ class Stamper:
         if joint.believed is None:
             return ""
         leap, elapsed = abs(value - joint.believed) / joint.degree, now - joint.believed_at
-        if leap >= WRAP and now - joint.read_at < SETTLE:
-            return f"{name} wrapped from {joint.believed:.4g} to {value:.4g}. Turn it back, or calibrate it again."
+        if leap >= (WRAP if now - joint.read_at < SETTLE else TURN):
+            return f"{name} wrapped from {joint.believed:.4g} to {value:.4g}. Turn it back, or calibrate and restart."
         if leap > LEAP + LEAP_SPEED * elapsed and elapsed < SETTLE:
             return f"{name} leapt from {joint.believed:.4g} to {value:.4g}, faster than it can move."
         return ""
