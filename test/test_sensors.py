@@ -136,6 +136,16 @@ def test_a_repeated_picture_is_frozen_only_while_the_arm_moves_and_until_it_chan
     assert desk.run(1) == [None]
 
 
+def test_a_picture_that_stayed_while_the_arm_moved_unmeasured_is_frozen_at_once(desk):
+    desk.camera = lambda: image(toy.picture(0))
+    desk.run(1)
+    desk.joints = lambda: [messages.JointState(name=NAMES, position=[math.nan] * 6)]
+    desk.run(30)
+    desk.pose[0] += 0.1
+    del desk.joints
+    assert desk.run(5) == ["frozen"] * 5
+
+
 def test_a_camera_at_a_fraction_of_its_rate_never_moves_the_arm_in_bursts(tmp_path):
     desk = Desk(tmp_path)
     desk.camera = lambda: image(toy.picture(desk.ticks)) if desk.ticks % 75 == 1 else None

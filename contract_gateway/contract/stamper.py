@@ -55,7 +55,8 @@ class _Camera(_Stream):
     frame: Pixels | None = None
     thumbnail: bytes | None = None
     pose: tuple[float | None, ...] = ()  # of the arm when the pixels last changed
-    moving_since: float | None = None  # when the arm left that pose
+    there_at: float = 0.0  # when the arm was last measured in that pose
+    moved: bool = False
 
 
 @dataclass(slots=True)
@@ -125,20 +126,21 @@ class Stamper:
     def thumbnail(self, name: str, now: float, small: Pixels, same: bool, latency: float = 0.0) -> None:
         """A frame that is already scaled down. `same` is whether its full pixels equalled the frame before."""
         camera = self._cameras[name]
-        before = camera.arrived
         camera.arrive(
             now, latency, "the picture is black. Check the lens and the light." if small.max() <= BLACK else ""
         )
         camera.thumbnail = small.tobytes()
         if not same or None in camera.pose:
-            camera.pose, camera.moving_since = tuple(joint.believed for joint in self._arm), None
-        elif camera.moving_since is None and self._left(camera.pose):
-            camera.moving_since = before
+            camera.pose, camera.moved = tuple(joint.believed for joint in self._arm), False
+        else:
+            camera.moved = camera.moved or self._left(camera.pose)
+        if not camera.moved:
+            camera.there_at = min((joint.believed_at for joint in self._arm), default=now)
         limit = self._max_age[name]
-        if camera.moving_since is not None and now - camera.moving_since > limit and not camera.reason:
+        if camera.moved and now - camera.there_at > limit and not camera.reason:
             camera.reason = "frozen"
             camera.detail = (
-                f"same picture for {(now - camera.moving_since) * 1e3:.0f} ms while the arm moved "
+                f"same picture for {(now - camera.there_at) * 1e3:.0f} ms while the arm moved "
                 f"(limit {limit * 1e3:.0f} ms). Check its USB cable."
             )
 
