@@ -120,14 +120,22 @@ def test_a_live_run_with_a_scorer_time_out_and_a_hung_disk_replays_to_identical_
         call(live.shell, "stop")
         live.decides(lambda decision: decision.latched, attended=False)
         seen = list(live.watcher.decisions)
-        assert live.watcher.until(lambda: recorded()[-1].time >= seen[-1].time, PATIENCE)
+        assert live.watcher.until(lambda: whole_until(seen[-1].time), PATIENCE)
         live.nodes.running["recorder"].kill()
     result = report_run("last_run", gate.path, tmp_path / "report.html")
-    assert result.recorded.identical_steps == result.recorded.steps >= len(seen), result.notes
+    # The kill may cut off what its last steps consumed. Every step before those must be replayed, and none may differ.
+    fidelity, due = result.recorded, sum(decision.time <= seen[-1].time for decision in recorded())
+    assert fidelity.steps - fidelity.unreplayed_steps == fidelity.identical_steps >= due >= len(seen), result.notes
     by_time = {decision.time: decision for decision in recorded()}
     assert [by_time[decision.time] for decision in seen] == seen and any(map(timed_out, seen))
     assert any(moment.frames for moment in open_recording(locate("last_run")).moments(["wrist"], frames=True))
     assert Bag(locate("last_run")).topics()[PREFIX + bags.COMMANDS][1] >= 20
+
+
+def whole_until(when):
+    """Read while the recorder runs. What it missed while it was frozen may come seconds late."""
+    moments = [moment for moment in open_recording(locate("last_run")).moments() if moment.now <= when]
+    return moments[-1].now == when and not any(moment.incomplete for moment in moments)
 
 
 def recorded():

@@ -67,6 +67,20 @@ def test_the_same_gate_repeats_every_decision_and_only_the_faults_are_blocks(eve
     assert not result.notes and not any(episode.differences for episode in result.episodes)
 
 
+def test_contracts_and_proposals_that_reach_the_recorder_after_their_decisions_still_replay(gate, tmp_path):
+    with flying(tmp_path / "late", gate) as run:
+        run.connect()
+        run.run(20)
+        write, late = run.writer.write, []
+        run.writer.write = lambda *message: write(*message) if "decision" in message[0] else late.append(message)
+        run.run(90)
+        run.writer.write = write
+        for topic, kind, _, raw in late:
+            write(topic, kind, run.decisions[-1].time, raw)
+        run.run(20)
+    assert replayed(run, gate).recorded.identical_steps == len(run.decisions)
+
+
 def test_without_a_gate_file_the_recorded_holds_are_shown(eventful, gate):
     assert causes(replayed(eventful)) == causes(replayed(eventful, gate))
 
